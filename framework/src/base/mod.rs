@@ -11,7 +11,7 @@ pub use error::{Error, Failure, Obstacle, OpenError, SendError};
 
 pub(crate) use backoff::Backoff;
 pub(crate) use settings::Settings;
-pub(crate) use tasks::{Tasks, deadline_after};
+pub(crate) use tasks::{Tasks, deadline_after, guarded_async};
 
 /// Lets a type be an actor's message when a host has turned on ractor's `cluster` feature.
 macro_rules! local_message {

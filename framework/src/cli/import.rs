@@ -19,7 +19,7 @@ use super::problem::Problem;
 use super::scan::Scan;
 use super::spool::Spool;
 use crate::domain::{EntityKey, Position, limits};
-use crate::store::{Append, Head, IMPORT_MARK, Outcome, Sharing, Store, StoreErrorKind};
+use crate::store::{Append, Head, Outcome, Sharing, Store, StoreErrorKind, mark::IMPORT};
 use crate::store::{Stored, Swap};
 
 /// A group is stored once it has this many appends, or this many bytes.
@@ -76,7 +76,7 @@ fn read_input() -> Result<Spool, Problem> {
 
 /// The mark of an import that was cut short. Without one, the store must be empty.
 async fn unfinished_import(store: &Store) -> Result<Option<Vec<u8>>, Problem> {
-    let mark = store.marks.get(IMPORT_MARK).await?;
+    let mark = store.marks.get(IMPORT).await?;
     if mark.is_some() {
         return Ok(mark);
     }
@@ -96,7 +96,7 @@ async fn fill(store: &Store, spool: &Spool) -> Result<Position, Problem> {
     // What is there is checked before it is claimed, so that the wrong input stops no other run.
     let found = compare(store, spool).await?;
     let claim = fastrand::u128(..).to_be_bytes();
-    swap(store, IMPORT_MARK, seen.as_deref(), Some(&claim)).await?;
+    swap(store, IMPORT, seen.as_deref(), Some(&claim)).await?;
 
     let rest = async {
         append_rest(store, spool, found).await?;
@@ -104,9 +104,9 @@ async fn fill(store: &Store, spool: &Spool) -> Result<Position, Problem> {
         if stored.commits != spool.counts.commits {
             return Err(Problem::Unsound("the store has lost commits that it took".to_owned()));
         }
-        swap(store, IMPORT_MARK, Some(&claim), Some(&claim)).await?;
+        swap(store, IMPORT, Some(&claim), Some(&claim)).await?;
         write_marks(store, &spool.marks, &stored.moved).await?;
-        swap(store, IMPORT_MARK, Some(&claim), None).await?;
+        swap(store, IMPORT, Some(&claim), None).await?;
         Ok(stored.end)
     };
     rest.await.map_err(|problem| match problem {
@@ -243,7 +243,7 @@ async fn write_marks(
     for mark in marks {
         changes.entry(mark.name()).or_default().1 = Some(mark.value(|old| moved[&old]));
     }
-    changes.retain(|name, (seen, new)| name != IMPORT_MARK && seen != new);
+    changes.retain(|name, (seen, new)| name != IMPORT && seen != new);
     let bar = progress("marking", Some(changes.len() as u64));
     let swaps = stream::iter(&changes)
         .map(|(name, (seen, new))| swap(store, name, seen.as_deref(), new.as_deref()));

@@ -6,18 +6,20 @@
 use std::path::Path;
 
 use super::problem::Problem;
-use crate::store::{Location, as_folder, is_address};
+use crate::store::{Location, StoreError, as_folder, is_address};
 
 pub fn parse(text: &str) -> Result<Location, Problem> {
-    let is_scheme = |word: &str| word.bytes().all(|byte| byte.is_ascii_alphanumeric());
-    if !text.split_once("://").is_some_and(|(scheme, _)| is_scheme(scheme)) {
-        folder(text.strip_prefix("fjall:").unwrap_or(text))?;
-    }
-    Ok(text.into())
+    let location = Location::from(text);
+    location.check().map_err(usage)?;
+    Ok(location)
 }
 
 pub fn folder(text: &str) -> Result<&Path, Problem> {
-    as_folder(text).map_err(|error| Problem::Usage(error.to_string()))
+    as_folder(text).map_err(usage)
+}
+
+fn usage(error: StoreError) -> Problem {
+    Problem::Usage(error.to_string())
 }
 
 /// Takes out of a message whatever it repeats of arguments that may hold a password.

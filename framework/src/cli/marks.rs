@@ -8,14 +8,8 @@ use super::format::{Base64, Text};
 use crate::base::Failure;
 use crate::domain::{EntityKey, Position, Slice, Slices, Timestamp, encode_record};
 use crate::handler::{DeadLetter, Verdict};
-use crate::store::{Checkpoints, IMPORT_MARK, Marks, StoreError, StoreErrorKind, read_mark};
-
-const BOOKMARK: &str = "bookmark/";
-const HANDLER: &str = "handler/";
-const DEAD: &str = "dead/";
-const DISCARDED: &str = "discarded/";
-/// Leases belong to running nodes, and mean nothing in another store.
-const LEASE: &str = "lease/";
+use crate::store::mark::{APP, BOOKMARK, DEAD, DISCARDED, HANDLER, LEASE};
+use crate::store::{Checkpoints, Marks, StoreError, StoreErrorKind, read_mark};
 
 /// How often marks are read again because dead letters changed meanwhile.
 const MOST_REREADS: usize = 5;
@@ -210,13 +204,13 @@ impl Mark {
                     return Err("its checkpoints must cover the slices 0 to 1023 in order".into());
                 }
             }
-            Self::Other(Other { name, .. }) => {
-                let kinds = [BOOKMARK, HANDLER, DEAD, DISCARDED, LEASE];
-                if name == IMPORT_MARK || kinds.iter().any(|kind| name.starts_with(kind)) {
-                    return Err(format!("the name {name:?} is Evenfold's own"));
-                }
+            // A later release may keep positions under such a name, and those must be translated.
+            Self::Other(Other { name, .. }) if !name.starts_with(APP) => {
+                return Err(format!(
+                    "the name {name:?} is Evenfold's own: an application's start with {APP:?}"
+                ));
             }
-            Self::Bookmark(_) | Self::DeadLetter(_) | Self::Discarded(_) => {}
+            _ => {}
         }
         Ok(())
     }

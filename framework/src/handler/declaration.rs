@@ -2,15 +2,13 @@
 
 use std::fmt;
 use std::marker::PhantomData;
-use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use futures::FutureExt;
 
 use super::Delivery;
-use crate::base::Backoff;
+use crate::base::{Backoff, guarded_async};
 use crate::domain::{Evolve, Fact, Invalid, OnFailure, guarded, limits};
 use crate::journal::{Entry, Selection};
 
@@ -34,12 +32,12 @@ pub(super) async fn attempt<T>(
     during: &'static str,
     code: impl Future<Output = Result<T, HandlerError>>,
 ) -> Result<T, HandlerError> {
-    let ended = AssertUnwindSafe(code).catch_unwind().await;
-    ended.unwrap_or_else(|panic| Err(Invalid::panicked(during, &*panic).into()))
+    guarded_async(during, code).await?
 }
 
 /// What a handler does about the events of `A`. Implement it with
-/// [`#[async_trait]`](macro@crate::async_trait).
+/// [`#[async_trait]`](macro@crate::async_trait), and write the lifetime in `Fact<'_, A>`: without
+/// it, the compiler says that `handle`'s lifetimes do not match (E0195).
 #[async_trait]
 pub trait Handle<A: Evolve>: Send + Sync + 'static {
     /// The key whose order is kept: events with one key are handled one at a time, in the

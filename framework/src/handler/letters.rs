@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::base::Failure;
 use crate::domain::{Position, Slices, Timestamp, encode_record};
+use crate::store::mark::{DEAD, DISCARDED, HANDLER};
 use crate::store::{Checkpoints, Marks, StoreError, Swap, read_mark};
 
 /// An event's place among all events: its commit's position, and its index there.
@@ -46,15 +47,15 @@ pub(super) struct HandlerMarks<'a> {
 
 impl HandlerMarks<'_> {
     fn checkpoints_mark(&self) -> String {
-        format!("handler/{}", self.name)
+        format!("{HANDLER}{}", self.name)
     }
 
     fn letter_mark(&self, key: &str) -> String {
-        format!("dead/{}/{key}", self.name)
+        format!("{DEAD}{}/{key}", self.name)
     }
 
     fn discard_mark(&self, key: &str) -> String {
-        format!("discarded/{}/{key}", self.name)
+        format!("{DISCARDED}{}/{key}", self.name)
     }
 
     /// The stored checkpoints, which start at `first` if there are none.

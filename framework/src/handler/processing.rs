@@ -17,6 +17,7 @@ use crate::domain::{Invalid, Position, Slices, limits};
 use crate::entity::Entities;
 use crate::journal::{Commits, Node};
 use crate::processor::{Plan, Processor, ProcessorStatus};
+use crate::store::mark::LEASE;
 use crate::store::{Sharing, StoreError, Swap};
 
 /// How often a waiter looks for checkpoints that other nodes have stored.
@@ -33,7 +34,7 @@ enum Kind {
 }
 
 fn roster(node: &Node, name: &str) -> Option<String> {
-    (node.store.sharing != Sharing::Exclusive).then(|| format!("lease/handler/{name}"))
+    (node.store.sharing != Sharing::Exclusive).then(|| format!("{LEASE}handler/{name}"))
 }
 
 impl Running {

@@ -6,9 +6,8 @@ use std::sync::Arc;
 
 use crate::base::Error;
 use crate::domain::{Position, encode_record, limits};
+use crate::store::mark::BOOKMARK;
 use crate::store::{Marks, Swap, read_mark};
-
-const PREFIX: &str = "bookmark/";
 
 /// Named positions, kept durably by the store. Resume from one with
 /// [`Commits::resume`](crate::Commits::resume).
@@ -19,7 +18,7 @@ pub struct Bookmarks {
 
 fn mark(name: &str) -> Result<String, Error> {
     limits::check_text("a bookmark's name", name, limits::ID)?;
-    Ok(format!("{PREFIX}{name}"))
+    Ok(format!("{BOOKMARK}{name}"))
 }
 
 impl Bookmarks {
@@ -46,9 +45,9 @@ impl Bookmarks {
     /// Every bookmark, by name.
     pub async fn list(&self) -> Result<BTreeMap<String, Position>, Error> {
         let read = |(mark, bytes): (String, Vec<u8>)| {
-            Ok((mark[PREFIX.len()..].to_owned(), read_mark(&mark, &bytes)?))
+            Ok((mark[BOOKMARK.len()..].to_owned(), read_mark(&mark, &bytes)?))
         };
-        self.marks.list(PREFIX).await?.into_iter().map(read).collect()
+        self.marks.list(BOOKMARK).await?.into_iter().map(read).collect()
     }
 
     async fn replace(&self, name: &str, new: Option<&[u8]>) -> Result<bool, Error> {

@@ -1,17 +1,15 @@
 //! The actor that runs one range of slices.
 
-use std::panic::AssertUnwindSafe;
 use std::pin::pin;
 use std::sync::Arc;
 
-use futures::{FutureExt, StreamExt, stream};
+use futures::{StreamExt, stream};
 use metrics::{counter, histogram};
 use ractor::{ActorCell, ActorProcessingErr, ActorRef, ActorRuntime};
 
 use super::control::Orders;
 use super::{Fault, Processor, ShardState, Sink, Sinks};
-use crate::base::{Backoff, local_message};
-use crate::domain::Invalid;
+use crate::base::{Backoff, guarded_async, local_message};
 use crate::journal::Feed;
 
 /// Tells a shard to do what its orders say now, until they change.
@@ -63,10 +61,8 @@ impl Shard {
             ShardState::Stopped => myself.stop(None),
             ShardState::Running => {
                 // Nothing starts a failed actor again, and its slices would wait for ever.
-                let worked = AssertUnwindSafe(self.work(backoff)).catch_unwind().await;
-                let worked = worked.unwrap_or_else(|panic| {
-                    Err(Fault::Retry(Invalid::panicked("the shard", &*panic).to_string()))
-                });
+                let worked = guarded_async("the shard", self.work(backoff)).await;
+                let worked = worked.unwrap_or_else(|panic| Err(Fault::Retry(panic.to_string())));
                 if let Err(fault) = worked {
                     self.recover(fault, resumes, backoff).await;
                 }

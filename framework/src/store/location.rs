@@ -6,6 +6,8 @@ use std::path::{Path, PathBuf};
 use super::embedded::{Engine, open_folder};
 use super::{Store, StoreError, StoreErrorKind};
 
+const FJALL: &str = "fjall:";
+
 /// Where a store is. Make one from text, a path or an open [`Store`].
 ///
 /// | Text | Store |
@@ -39,6 +41,17 @@ impl Location {
         matches!(&self.place, Place::Open(store) if store.sharing != super::Sharing::Exclusive)
     }
 
+    /// Refuses a mistyped address, as opening would, but without touching anything.
+    #[cfg(feature = "cli")]
+    pub(crate) fn check(&self) -> Result<(), StoreError> {
+        match &self.place {
+            Place::Text(text) if scheme(text).is_none() => {
+                as_folder(text.strip_prefix(FJALL).unwrap_or(text)).map(drop)
+            }
+            _ => Ok(()),
+        }
+    }
+
     /// Opens the store.
     pub async fn open(self) -> Result<Store, StoreError> {
         let text = match self.place {
@@ -60,7 +73,7 @@ impl Location {
             None if text == "memory:" => {
                 Ok(Store { sharing: super::Sharing::Exclusive, ..Store::memory() })
             }
-            None => match text.strip_prefix("fjall:") {
+            None => match text.strip_prefix(FJALL) {
                 Some(path) => {
                     let path = as_folder(path)?.to_owned();
                     let engine = Engine::fjall(&path)?;

@@ -28,6 +28,25 @@ pub trait Marks: Send + Sync + 'static {
     ) -> Result<Swap, StoreError>;
 }
 
+/// How the names of marks start, by what they hold.
+pub(crate) mod mark {
+    /// A bookmark's position.
+    pub const BOOKMARK: &str = "bookmark/";
+    /// A handler's checkpoints.
+    pub const HANDLER: &str = "handler/";
+    /// A dead letter.
+    pub const DEAD: &str = "dead/";
+    /// A discarded event that its handler's checkpoint has yet to pass.
+    pub const DISCARDED: &str = "discarded/";
+    /// A roster of the running nodes, which means nothing in another store.
+    pub const LEASE: &str = "lease/";
+    /// The whole name of the mark that a store has while an import into it is unfinished.
+    pub const IMPORT: &str = "import";
+    /// Whatever the application keeps.
+    #[cfg(feature = "cli")]
+    pub const APP: &str = "app/";
+}
+
 /// The result of a compare-and-swap.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[must_use]

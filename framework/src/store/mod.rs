@@ -37,13 +37,11 @@ pub use snapshots::Snapshots;
 pub(crate) use commit::{EventRecord, Keyed, KeyedOutcome, TimerChange, TimerRecord};
 #[cfg(feature = "cli")]
 pub(crate) use location::{as_folder, is_address};
-pub(crate) use marks::read_mark;
+pub(crate) use marks::{mark, read_mark};
 
 /// The version of everything that this release stores.
 pub(crate) const FORMAT: u32 = 1;
 
-/// The mark that a store has for as long as an import into it is unfinished.
-pub(crate) const IMPORT_MARK: &str = "import";
 pub(crate) const HALF_IMPORTED: &str =
     "an import into this store has not finished; if it was cut short, run `evenfold import` again";
 
@@ -100,7 +98,7 @@ impl Store {
     }
 
     pub(crate) async fn is_half_imported(&self) -> Result<bool, StoreError> {
-        Ok(self.marks.get(IMPORT_MARK).await?.is_some())
+        Ok(self.marks.get(mark::IMPORT).await?.is_some())
     }
 
     /// Releases the store's folder or connections. Later calls through any clone fail.

@@ -15,6 +15,7 @@ use crate::domain::{Slice, Slices, Timestamp};
 use crate::entity::Entities;
 use crate::journal::{Batch, Node, Schema};
 use crate::processor::{Fault, Plan, Processor, Sink, Sinks};
+use crate::store::mark::LEASE;
 use crate::store::{Checkpoints, Sharing, StoreError};
 use crate::view::{AnyView, Core, View};
 
@@ -38,8 +39,10 @@ impl Timers {
         names.sort_unstable();
         let fold = pending::fold(schemas);
         // Nodes with other aggregates have other timers to fire, so they keep another roster.
-        let roster =
-            format!("lease/timers/{:016x}", xxhash_rust::xxh3::xxh3_64(names.join("/").as_bytes()));
+        let roster = format!(
+            "{LEASE}timers/{:016x}",
+            xxhash_rust::xxh3::xxh3_64(names.join("/").as_bytes())
+        );
         let plan = Plan {
             name: "$scheduler".to_owned(),
             selection: fold.selection.clone(),

@@ -15,6 +15,7 @@ use crate::base::Backoff;
 use crate::domain::{Position, Projection, Slices, decode_record, encode_record};
 use crate::journal::Node;
 use crate::processor::{Plan, Processor};
+use crate::store::mark::LEASE;
 use crate::store::{Sharing, StoreError, Table, TableId, TableSpec};
 
 /// All that is declared about a projection and changes its rows.
@@ -258,7 +259,7 @@ impl<P: Projection> Core<P> {
             selection: self.fold.selection.clone(),
             shards: P::SHARDS,
             checkpoints: table.checkpoints.clone(),
-            roster: self.shares_rows().then(|| format!("lease/view/{}", table.id.0)),
+            roster: self.shares_rows().then(|| format!("{LEASE}view/{}", table.id.0)),
             is_paused,
         };
         let sinks = Arc::new(RowSinks { fold: self.fold.clone(), table: table.id });

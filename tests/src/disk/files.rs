@@ -51,8 +51,12 @@ pub fn flip(file: &Path, offset: usize) {
 
 /// The length of a file, without the zeros at its end.
 pub fn used(file: &Path) -> usize {
-    let bytes = fs::read(file).expect("the file can be read");
-    bytes.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1)
+    without_padding(&fs::read(file).expect("the file can be read")).len()
+}
+
+/// All but the zeros at the end.
+pub fn without_padding(bytes: &[u8]) -> &[u8] {
+    &bytes[..bytes.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1)]
 }
 
 /// A file that is put in the derived database's folder, and so goes when that is discarded.

@@ -8,7 +8,7 @@
 //! use evenfold::store::Store;
 //! use evenfold::testing::conformance;
 //!
-//! # async fn connect(_: u32) -> Store { unimplemented!() }
+//! # async fn connect(_: u32) -> Store { Store::memory() }
 //! # async fn test() {
 //! let mut database = 0;
 //! let mut fresh = async || {

@@ -67,7 +67,7 @@ fn commit(entry: &Entry, schema: Option<&Schema>) -> Value {
     let timer = |TimerChange { key, set }: &TimerChange| {
         let set = set.as_ref().map(|set| {
             let command = value(set.codec, &set.command);
-            json!({ "due": set.due.to_string(), "command": command })
+            json!({ "due": set.due, "command": command })
         });
         json!({ "key": key, "set": set })
     };
@@ -78,7 +78,7 @@ fn commit(entry: &Entry, schema: Option<&Schema>) -> Value {
     json!({
         "position": position,
         "id": commit.id.to_string(),
-        "time": commit.time.to_string(),
+        "time": commit.time,
         "metadata": commit.metadata(),
         "events": events,
         "timers": commit.timers.iter().map(timer).collect::<Vec<_>>(),
@@ -138,7 +138,7 @@ pub(super) async fn recent(State(shared): State<Arc<Shared>>) -> Json<Vec<Value>
         json!({
             "entity": entity,
             "position": position,
-            "time": commit.time.to_string(),
+            "time": commit.time,
             "names": names,
             "events": commit.events.len(),
         })

@@ -33,15 +33,14 @@ pub(super) async fn letters(State(shared): State<Arc<Shared>>) -> Result<Json<Li
         letters.extend(shared.app.handler(&running.processor.name).dead_letters().await?);
     }
     letters.sort_by_key(|letter| letter.parked_at);
-    Ok(first(letters, |DeadLetter { key, failure, parked_at, verdict, .. }| {
-        let parked_at = parked_at.to_string();
-        json!({ "key": key, "failure": failure, "parked_at": parked_at, "verdict": verdict })
-    }))
+    Ok(first(
+        letters,
+        |DeadLetter { key, failure, parked_at, verdict, .. }| json!({ "key": key, "failure": failure, "parked_at": parked_at, "verdict": verdict }),
+    ))
 }
 
 pub(super) async fn timers(State(shared): State<Arc<Shared>>) -> Result<Json<List>, Error> {
-    let show =
-        |it: PendingTimer| json!({ "entity": it.entity, "key": it.key, "due": it.due.to_string() });
+    let show = |it: PendingTimer| json!({ "entity": it.entity, "key": it.key, "due": it.due });
     Ok(first(shared.app.timers(SHOWN + 1).await?, show))
 }
 

@@ -12,6 +12,7 @@ use tokio::time::{MissedTickBehavior, interval};
 
 use super::Shared;
 use crate::app::Status;
+use crate::domain::Timestamp;
 use crate::processor::ProcessorStatus;
 
 const SAMPLE_EVERY: Duration = Duration::from_secs(1);
@@ -59,7 +60,7 @@ pub(super) struct Overview {
     has_actions: bool,
     has_stopped: bool,
     /// By the app's clock.
-    now: String,
+    now: Timestamp,
     aggregates: Vec<&'static str>,
     status: Status,
     samples: VecDeque<Sample>,
@@ -71,7 +72,7 @@ pub(super) async fn serve(State(shared): State<Arc<Shared>>) -> Json<Overview> {
     Json(Overview {
         has_actions: *has_actions,
         has_stopped: app.node().tasks.stopped.is_cancelled(),
-        now: app.node().settings.clock.now().to_string(),
+        now: app.node().settings.clock.now(),
         aggregates: app.0.entities.schemas().iter().map(|schema| schema.name).collect(),
         status,
         samples: samples.0.lock().clone(),

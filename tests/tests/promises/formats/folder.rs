@@ -4,7 +4,7 @@
 
 use std::fs;
 
-use evenfold_tests::disk::files::{Canary, contents};
+use evenfold_tests::disk::files::{Canary, contents, without_padding};
 use tempfile::TempDir;
 
 use super::{keep, read, story};
@@ -15,8 +15,8 @@ async fn write(prefix: &str, name: &str) {
     let line = |(path, bytes): (std::path::PathBuf, Option<Vec<u8>>)| match bytes {
         None => format!("{}\n", path.display()),
         Some(bytes) => {
-            let used = bytes.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1);
-            format!("{} {} 0x{}\n", path.display(), bytes.len(), hex::encode(&bytes[..used]))
+            let used = hex::encode(without_padding(&bytes));
+            format!("{} {} 0x{used}\n", path.display(), bytes.len())
         }
     };
     keep(name, &contents(folder.path()).into_iter().map(line).collect::<String>());

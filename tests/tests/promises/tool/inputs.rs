@@ -200,6 +200,7 @@ fn a_bad_line_is_named_and_nothing_is_made() {
         (with(2, handler([0, 1023], 4)), "line 2: 0000000000000004 is beyond the journal's end"),
         (with(2, json!({"discarded": discarded})), "line 2: there is no commit at"),
         (with(2, json!({"mark": {"name": "import", "base64": ""}})), "is Evenfold's own"),
+        (with(2, json!({"mark": {"name": "mine", "base64": ""}})), "start with \"app/\""),
         (with(2, json!([1])), "line 2, column 1: invalid type: sequence"),
         (edit("\"tags\"", "\"tgas\""), "unknown field `tgas`"),
         (

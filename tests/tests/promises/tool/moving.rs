@@ -199,7 +199,7 @@ async fn nothing_is_lost_and_nothing_runs_twice(from: Site, to: Site) {
     until("ada is parked", async || parked(&app, "audit").await == 1).await;
     app.handler("audit").discard("ada").await.unwrap();
     until("the letter is gone", async || parked(&app, "audit").await == 0).await;
-    assert!(store.marks.swap("mine", None, Some(b"\xff")).await.is_ok());
+    assert!(store.marks.swap("app/mine", None, Some(b"\xff")).await.is_ok());
     drop(app);
     store.close().await;
 
@@ -212,7 +212,7 @@ async fn nothing_is_lost_and_nothing_runs_twice(from: Site, to: Site) {
     let builder = office(&clock).handler(mail.named("mail", 4)).handler(audit.named("audit", 1));
     let store = to.store().await;
     let app = builder.handler(saga_again.named("saga", 1)).open(&store).await.unwrap();
-    assert_eq!(store.marks.get("mine").await.unwrap(), Some(vec![0xff]));
+    assert_eq!(store.marks.get("app/mine").await.unwrap(), Some(vec![0xff]));
     assert_eq!(resumptions(&app).await, resumed);
 
     let keyed = app.entity::<Account>("keyed");
