@@ -243,7 +243,8 @@ async fn a_log_that_has_gone_back_in_time_is_refused(engine: Engine) {
 }
 
 async fn removing_the_witness_accepts_the_loss_of_what_follows_the_damage(engine: Engine) {
-    let (folder, acks) = filled(engine, 0..60).await;
+    // More than the ring holds, which would otherwise make the loss good.
+    let (folder, acks) = filled(engine, 0..300).await;
     let file = folder.path().join("log").join(engine.data_file());
     flip(&file, used(&file) / 2);
     reported_offset(folder.path()).await;

@@ -21,6 +21,7 @@ mod observability;
 #[cfg(feature = "postgres")]
 mod postgres;
 mod read_models;
+mod ring;
 mod sagas;
 mod simulation;
 mod stores;

@@ -3,8 +3,10 @@
 use std::fs::{self, File, TryLockError};
 use std::io::{self, Read, Seek, Write};
 use std::path::{Path, PathBuf};
+use std::sync::Once;
 use std::time::{Duration, Instant};
 
+use super::ring::Ring;
 use super::sled::Sled;
 use super::{Database, KeyValue, Volume};
 use crate::store::StoreErrorKind::{Damaged, Locked, Unavailable, Unusable};
@@ -72,6 +74,7 @@ pub struct Folder {
     path: PathBuf,
     engine: Engine,
     witness: Option<File>,
+    first_witness: Once,
     /// Holds the lock.
     _label: File,
     _temporary: Option<tempfile::TempDir>,
@@ -98,7 +101,8 @@ impl Folder {
             unless_missing(fs::remove_file(path.join(LOG).join(SYNCED))).map_err(failed)?;
         }
         let witness = Some(open_file(&path.join(WITNESS), true).map_err(failed)?);
-        Ok(Self { path: path.to_owned(), engine, witness, _label: label, _temporary: None })
+        let (path, first_witness) = (path.to_owned(), Once::new());
+        Ok(Self { path, engine, witness, first_witness, _label: label, _temporary: None })
     }
 
     /// Has `fill` make a folder beside `path`, which takes that name only once it is complete.
@@ -137,7 +141,15 @@ impl Folder {
             }
         };
         let label = claim(&path, "views", true)?;
-        Ok(Self { path, engine: Engine::Sled, witness: None, _label: label, _temporary: temporary })
+        let (engine, first_witness) = (Engine::Sled, Once::new());
+        Ok(Self {
+            path,
+            engine,
+            witness: None,
+            first_witness,
+            _label: label,
+            _temporary: temporary,
+        })
     }
 }
 
@@ -155,7 +167,11 @@ impl Volume for Folder {
             Database::Log => LOG,
             Database::Derived => DERIVED,
         };
-        let db = self.engine.open(&self.path.join(name), database)?;
+        let path = self.path.join(name);
+        let mut db = self.engine.open(&path, database)?;
+        if database == Database::Log {
+            db = Box::new(Ring::open(db, &path, self.witness()?.is_empty())?);
+        }
         sync_folder(&self.path).map_err(|error| io_error(&self.path, error))?;
         Ok(db)
     }
@@ -178,6 +194,8 @@ impl Volume for Folder {
         // A witness that stays behind only vouches for less.
         if let Some(file) = &self.witness {
             overwrite(file, witness);
+            // An empty one accepts losses, so a power cut must not leave it empty.
+            self.first_witness.call_once(|| drop(file.sync_data()));
         }
     }
 

@@ -6,6 +6,7 @@ mod fjall;
 mod fjall_files;
 mod folder;
 mod memory;
+mod ring;
 mod segments;
 mod sled;
 

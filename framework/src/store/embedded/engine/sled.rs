@@ -12,15 +12,12 @@
 //! - Opening writes a snapshot under a draft name. A later opening takes a draft that a crash or a
 //!   full disk has left for the newest snapshot, and fails for good, so drafts are removed.
 //!
-//! A sync that extends a file must write its metadata too, and takes twice as long. So zeros are
-//! kept ahead of sled's writes, which to sled are free space.
-//!
 //! Batches and transactions are not used: they take a lock shared by every database in the process.
 
 use std::fs::{self, File};
-use std::io::{self, Seek, SeekFrom, Write};
+use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use super::folder::{SYNCED, damage_in, in_use, io_error, open_file, overwrite};
 use super::folder::{patiently, refusal, sync_tree};
@@ -33,14 +30,10 @@ const DATA: &str = "db";
 const MOST_UNSYNCED: usize = SEGMENT / 4;
 /// Even a small write can make sled write its whole page again.
 const LEAST_WRITE: usize = 4096;
-static ZEROS: [u8; 256 * 1024] = [0; _];
 
 pub struct Sled {
     db: sled::Db,
-    /// Opened for appending, so that zeros cannot land on what sled's own threads write meanwhile.
     data: File,
-    /// The data file's length when zeros were last added.
-    padded: AtomicU64,
     synced: File,
     path: PathBuf,
     unsynced: AtomicUsize,
@@ -50,7 +43,8 @@ impl Sled {
     pub fn open(path: &Path, database: Database) -> Result<Self, StoreError> {
         let cache_megabytes = match database {
             Database::Log => 8,
-            Database::Derived => 24,
+            // sled evicts so lazily that a smaller cache holds as much, and only reads it more often.
+            Database::Derived => 128,
         };
         prepare(path, database)?;
         let config = sled::Config::new()
@@ -65,11 +59,9 @@ impl Sled {
             false => failure(path, error),
         })?;
         let failed = |error| io_error(path, error);
-        let data = File::options().append(true).open(path.join(DATA)).map_err(failed)?;
-        let padded = data.metadata().map_err(failed)?.len().into();
+        let data = open_file(&path.join(DATA), false).map_err(failed)?;
         let synced = open_file(&path.join(SYNCED), true).map_err(failed)?;
-        let sled =
-            Self { db, data, padded, synced, path: path.to_owned(), unsynced: AtomicUsize::new(0) };
+        let sled = Self { db, data, synced, path: path.to_owned(), unsynced: AtomicUsize::new(0) };
         sled.sync()?;
         sync_tree(path).map_err(failed)?;
         Ok(sled)
@@ -77,16 +69,6 @@ impl Sled {
 
     fn checked<T>(&self, result: sled::Result<T>) -> Result<T, StoreError> {
         result.map_err(|error| failure(&self.path, error))
-    }
-
-    /// Adds zeros, if sled has written past the last ones.
-    fn pad(&self) -> io::Result<()> {
-        let mut data = &self.data;
-        if data.seek(SeekFrom::End(0))? > self.padded.load(Relaxed) {
-            data.write_all(&ZEROS)?;
-            self.padded.store(data.stream_position()?, Relaxed);
-        }
-        Ok(())
     }
 
     fn will_write(&self, bytes: usize) -> Result<(), StoreError> {
@@ -183,8 +165,6 @@ impl KeyValue for Sled {
     fn sync(&self) -> Result<(), StoreError> {
         self.checked(self.db.flush())?;
         let place = (self.db.context.pagecache.log.stable_offset() + 1).unsigned_abs();
-        // Without zeros it is only slower.
-        let _ = self.pad();
         self.data.sync_data().map_err(|error| io_error(&self.path, error))?;
         // A place that stays behind only vouches for less.
         overwrite(&self.synced, &seal(&[&place.to_le_bytes()]));
