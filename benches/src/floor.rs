@@ -1,4 +1,4 @@
-//! The least that a durable command can cost: tasks, a channel, and one thread that appends
+//! The plainest way to make commands durable: tasks, a channel, and one thread that appends
 //! whatever is waiting to a file and syncs it.
 
 use std::fs::File;

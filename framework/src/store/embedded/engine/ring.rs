@@ -79,7 +79,8 @@ impl Ring {
             frames.into_iter().try_for_each(|writes| replay(writes, &*engine))?;
         }
 
-        fill(&mut file, bytes.len()).and_then(|()| sync_folder(folder)).map_err(failed)?;
+        file.write_all(&vec![0; SIZE - bytes.len()]).map_err(failed)?;
+        file.sync_data().and_then(|()| sync_folder(folder)).map_err(failed)?;
         let lap = Mutex::new(Lap { is_sound: true, ..Lap::default() });
         let ring = Self { engine, file, path, lap };
         ring.change(|lap| ring.next_lap(lap))?;
@@ -121,15 +122,6 @@ impl Ring {
         lap.writes.clear();
         Ok(())
     }
-}
-
-/// Puts all the blocks of a file in place, after the `length` bytes that it has.
-fn fill(file: &mut File, length: usize) -> io::Result<()> {
-    // Page by page, or the system caches it in larger pieces, and each sync writes a whole piece.
-    for offset in (length..SIZE).step_by(PAGE) {
-        file.write_all(&[0; PAGE][..PAGE.min(SIZE - offset)])?;
-    }
-    file.sync_data()
 }
 
 fn stamp(lap: u64, offset: usize) -> [u8; 8] {
