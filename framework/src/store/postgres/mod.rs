@@ -35,11 +35,13 @@ pub(super) async fn open(url: &str, create: bool) -> Result<Store, StoreError> {
     schema::ensure(&connection, &connector.settings, create).await?;
 
     let size = connector.settings.pool_size;
+    let half = (size / 2).max(2);
     let store = Postgres {
         // Appends take turns on the server. The second is for a resend beside a slow one.
         appends: Pool::new(&connector, 2)?,
+        advances: Pool::new(&connector, half)?,
         calls: Pool::new(&connector, size)?,
-        freezes: Pool::new(&connector, (size / 2).max(2))?,
+        freezes: Pool::new(&connector, half)?,
         signals: Arc::default(),
         removals: Arc::default(),
         closed: CancellationToken::new(),
@@ -49,9 +51,12 @@ pub(super) async fn open(url: &str, create: bool) -> Result<Store, StoreError> {
     Ok(Store::new(Arc::new(store), Sharing::Everything))
 }
 
-/// The pools are apart so that no crowd of readers can leave appends without a connection.
+/// The pools are apart so that no crowd of readers can leave appends without a connection, and no
+/// crowd of shards can make a read wait.
 struct Postgres {
     appends: Pool,
+    /// For storing views' rows.
+    advances: Pool,
     /// For every other single statement.
     calls: Pool,
     /// For the transactions of frozen tables.
@@ -75,7 +80,7 @@ impl Postgres {
 
     fn shut(&self) {
         self.closed.cancel();
-        for pool in [&self.appends, &self.calls, &self.freezes] {
+        for pool in [&self.appends, &self.advances, &self.calls, &self.freezes] {
             pool.close();
         }
     }

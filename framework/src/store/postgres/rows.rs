@@ -87,7 +87,7 @@ impl Rows for Postgres {
             &entries.keys,
             &entries.values,
         ];
-        match self.calls.query(ADVANCE, params).await {
+        match self.advances.query(ADVANCE, params).await {
             Ok(_) => {
                 self.signals.changed(table);
                 Ok(Swap::Done)

@@ -1,10 +1,13 @@
 //! The store is a good tenant of its server, and depends on none of the server's defaults.
 
 use evenfold::Position;
+use evenfold_tests::bank::{Account, Deposit, Statement, bank};
 use futures::FutureExt;
 use futures::future::join_all;
 
 use super::*;
+
+const WAITING_FOR_US: &str = "pg_locks where pg_backend_pid() = any(pg_blocking_pids(pid))";
 
 #[tokio::test]
 async fn appends_are_synced_and_in_order_whatever_the_sessions_defaults() {
@@ -78,6 +81,27 @@ async fn frozen_tables_leave_connections_for_the_rest_and_are_rolled_back() {
     until(async || database.sessions("state = 'idle in transaction'").await == 0).await;
     store.rows.remove(table).await.unwrap();
     assert!(store.rows.freeze(table).await.unwrap().is_none(), "an old state was used again");
+}
+
+#[tokio::test]
+async fn shards_that_wait_for_the_server_hold_up_no_command_and_no_read() {
+    let database = Database::new().await;
+    let url = format!("{}&pool_size=1&call_timeout=120", database.url);
+    let app = bank().timeout(Duration::from_secs(120)).open(url).await.unwrap();
+    let (statements, deposit) =
+        (app.view::<Statement>(), |id| app.entity::<Account>(id).send(Deposit(5)).into_future());
+    deposit("ada").await.unwrap();
+    statements.caught_up().await.unwrap();
+
+    database.run("begin; select from views for update").await;
+    deposit("ada").await.unwrap();
+    until(async || database.count(WAITING_FOR_US).await > 0).await;
+    soon(deposit("bob")).await.unwrap();
+    let seen = soon(statements.get("ada").into_future()).await.unwrap();
+    assert_eq!((seen.value.unwrap().paid_in, seen.provisional), (10, true));
+
+    database.run("rollback").await;
+    app.shutdown().await;
 }
 
 #[tokio::test]
