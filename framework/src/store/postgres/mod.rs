@@ -7,6 +7,7 @@ mod connection;
 mod failure;
 mod frozen;
 mod journal;
+mod lookups;
 mod marks;
 mod pool;
 mod rows;
@@ -23,6 +24,7 @@ use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
 use self::connection::Connector;
+use self::lookups::Lookups;
 use self::pool::Pool;
 use self::settings::Settings;
 use self::signals::Signals;
@@ -36,11 +38,13 @@ pub(super) async fn open(url: &str, create: bool) -> Result<Store, StoreError> {
 
     let size = connector.settings.pool_size;
     let half = (size / 2).max(2);
+    let calls = Pool::new(&connector, size)?;
     let store = Postgres {
         // Appends take turns on the server. The second is for a resend beside a slow one.
         appends: Pool::new(&connector, 2)?,
         advances: Pool::new(&connector, half)?,
-        calls: Pool::new(&connector, size)?,
+        lookups: Lookups::new(calls.clone()),
+        calls,
         freezes: Pool::new(&connector, half)?,
         signals: Arc::default(),
         removals: Arc::default(),
@@ -59,6 +63,7 @@ struct Postgres {
     advances: Pool,
     /// For every other single statement.
     calls: Pool,
+    lookups: Lookups,
     /// For the transactions of frozen tables.
     freezes: Pool,
     signals: Arc<Signals>,

@@ -44,7 +44,16 @@ impl Pool {
 
     /// Runs one statement as a transaction of its own.
     pub async fn query(&self, sql: &'static str, params: Params<'_>) -> Result<Vec<Row>, Failure> {
-        let connection = self.borrow().await.map_err(Failure::unsent)?;
+        self.query_on(self.borrow().await.map_err(Failure::unsent)?, sql, params).await
+    }
+
+    /// The same on a borrowed connection, which it gives back.
+    pub async fn query_on(
+        &self,
+        connection: Borrowed,
+        sql: &'static str,
+        params: Params<'_>,
+    ) -> Result<Vec<Row>, Failure> {
         let result = connection.query(sql, params).await;
         if let Err(Failure { fate: Fate::RolledBack(SqlState::LOCK_NOT_AVAILABLE), .. }) = &result
             && connection.query(END_FROZEN_SENDERS, &[]).await.is_ok_and(|ended| !ended.is_empty())

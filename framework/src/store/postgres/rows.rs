@@ -61,7 +61,10 @@ impl Rows for Postgres {
     }
 
     async fn get(&self, table: TableId, keys: &[Vec<u8>]) -> Result<Option<Fetched>, StoreError> {
-        fetched(&self.calls.query(GET, &[&bigint(table.0), &keys]).await?)
+        match keys {
+            [key] => self.lookups.get(table, key.clone()).await,
+            _ => fetched(&self.calls.query(GET, &[&bigint(table.0), &keys]).await?),
+        }
     }
 
     async fn freeze(&self, table: TableId) -> Result<Option<Box<dyn Frozen>>, StoreError> {

@@ -110,11 +110,12 @@ async fn every_call_ends_when_the_network_freezes_and_works_when_it_thaws() {
             async { store.journal.seek(Timestamp::EPOCH).await.err() },
             async { store.journal.read(Position::START, &[], 1).await.err() },
             async { store.rows.get(table, &[]).await.err() },
+            async { store.rows.get(table, &[vec![1]]).await.err() },
             async { store.rows.freeze(table).await.err() },
             async { store.marks.swap("mark", None, None).await.err() },
             async { store.snapshots.save(&a, vec![1]).await.err() },
         );
-        <[_; 7]>::from(ended).map(|error| error.map(|error| error.is_transient()))
+        <[_; 8]>::from(ended).map(|error| error.map(|error| error.is_transient()))
     };
     proxy.freeze();
     let seen = Checkpoints::default();
@@ -122,12 +123,12 @@ async fn every_call_ends_when_the_network_freezes_and_works_when_it_thaws() {
         tokio::join!(store.journal.wait(Position::new(9)), store.rows.wait(table, &seen));
     };
     let (failed, read, ()) = soon(async { tokio::join!(calls(), frozen.get(&[]), waits) }).await;
-    assert_eq!(failed, [Some(true); 7]);
+    assert_eq!(failed, [Some(true); 8]);
     assert!(read.unwrap_err().is_transient());
 
     drop(frozen);
     proxy.mend();
-    until(async || calls().await == [None; 7]).await;
+    until(async || calls().await == [None; 8]).await;
 }
 
 #[tokio::test]

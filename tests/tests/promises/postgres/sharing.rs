@@ -1,5 +1,7 @@
 //! The store is a good tenant of its server, and depends on none of the server's defaults.
 
+use std::collections::HashSet;
+
 use evenfold::Position;
 use evenfold_tests::bank::{Account, Deposit, Statement, bank};
 use futures::FutureExt;
@@ -102,6 +104,32 @@ async fn shards_that_wait_for_the_server_hold_up_no_command_and_no_read() {
 
     database.run("rollback").await;
     app.shutdown().await;
+}
+
+#[tokio::test]
+async fn reads_that_wait_for_a_connection_share_statements_and_each_gets_its_own_row() {
+    let database = Database::new().await;
+    let store = open(&format!("{}&pool_size=1", database.url)).await;
+    let tables = [create_table(&store, "one").await, create_table(&store, "other").await];
+    // A row holds its table, its key, and the time of the statement that reads it.
+    let rows = "
+        alter table view_rows rename to unused;
+        create view view_rows (view, key, value) as
+        select id, int4send(n), int8send(id) || int4send(n) || timestamptz_send(now())
+        from views, generate_series(0, 299) n";
+    database.run(rows).await;
+
+    let read = async |table: TableId, key: u32| {
+        let fetched = store.rows.get(table, &[key.to_be_bytes().into()]).await.unwrap();
+        let [row] = fetched.map(|fetched| fetched.rows)?.try_into().unwrap();
+        assert_eq!(row.is_some(), key < 300);
+        let start = [&table.0.to_be_bytes()[..], &key.to_be_bytes()].concat();
+        row.map(|row| row.strip_prefix(&start[..]).expect("it is another's row").to_vec())
+    };
+    let reads = (0..=300).flat_map(|key| [tables[0], tables[1], TableId(99)].map(|t| read(t, key)));
+    let times: Vec<_> = soon(join_all(reads)).await.into_iter().flatten().collect();
+    assert_eq!(times.len(), 600);
+    assert_eq!(HashSet::<_>::from_iter(times).len(), 6, "128 reads of one table go together");
 }
 
 #[tokio::test]
