@@ -9,7 +9,8 @@ use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
 
 use super::bigint;
-use super::pool::{Borrowed, Pool};
+use super::connection::Params;
+use super::pool::Pool;
 use super::rows::{GET, fetched};
 use crate::store::{Fetched, StoreError, StoreErrorKind, TableId};
 
@@ -57,7 +58,9 @@ async fn serve(pool: Pool, table: TableId, first: Lookup, mut others: mpsc::Rece
     while others.recv_many(&mut lookups, MOST_IN_A_GROUP).await > 0 {}
 
     let (keys, replies): (Vec<_>, Vec<_>) = lookups.into_iter().unzip();
-    match async { fetch(&pool, connection?, table, &keys).await }.await {
+    let params: Params = &[&bigint(table.0), &keys];
+    let answer = async { fetched(&pool.query_on(connection?, GET, params).await?) };
+    match answer.await {
         Ok(Some(Fetched { checkpoints, rows })) => {
             for (reply, row) in replies.into_iter().zip(rows) {
                 let _ = reply.send(Ok(Some(Fetched::new(checkpoints.clone(), vec![row]))));
@@ -69,8 +72,4 @@ async fn serve(pool: Pool, table: TableId, first: Lookup, mut others: mpsc::Rece
             }
         }
     }
-}
-
-async fn fetch(pool: &Pool, connection: Borrowed, table: TableId, keys: &[Vec<u8>]) -> Answer {
-    fetched(&pool.query_on(connection, GET, &[&bigint(table.0), &keys]).await?)
 }

@@ -55,8 +55,8 @@ pub(super) async fn open(url: &str, create: bool) -> Result<Store, StoreError> {
     Ok(Store::new(Arc::new(store), Sharing::Everything))
 }
 
-/// The pools are apart so that no crowd of readers can leave appends without a connection, and no
-/// crowd of shards can make a read wait.
+/// The pools are apart so that no crowd of readers can leave appends without a connection, and
+/// shards that wait to store their rows hold none that a read needs.
 struct Postgres {
     appends: Pool,
     /// For storing views' rows.
