@@ -1,6 +1,6 @@
 //! Finds users by mail domain, sorted by name and paged, right after writing them.
 //!
-//! The view's shards are paused throughout, so every answer comes from the overlay.
+//! The view's shards are paused throughout, so every answer comes from pending commits.
 
 use anyhow::Result;
 use evenfold::{Aggregate, App, Context, Decide, Decision, Event, Evolve, emit};

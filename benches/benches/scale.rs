@@ -19,6 +19,7 @@ use anyhow::{Context, Result, ensure};
 use evenfold::{App, Builder, Clock, Commits, Position, Timestamp};
 use evenfold_benches::bank::{Account, Deposit, Statement};
 use evenfold_benches::load::closed_loop;
+use evenfold_benches::process::peak_mb;
 use evenfold_benches::report::{Figures, argument};
 use evenfold_benches::site::Site;
 use evenfold_benches::times::Times;
@@ -43,6 +44,8 @@ struct Growth {
 
 struct Run {
     growth: Growth,
+    /// Commands per second to entities that mostly have to be loaded.
+    cold: f64,
     disk_per_event: f64,
     /// From a killed store to the answer of a latest read.
     reopen: Duration,
@@ -73,6 +76,7 @@ async fn main() -> Result<()> {
     figures.set("peak_mb", large.growth.peak_mb);
     figures.set("memory_growth", large.growth.peak_mb / small.growth.peak_mb);
     figures.set("late_share", large.growth.rates[9] / large.growth.rates[1]);
+    figures.set("cold_share", large.cold / large.growth.rates[9]);
     figures.set("recovery_growth", long.div_duration_f64(short));
     figures.set("disk_per_event", large.disk_per_event);
     figures.set("reopen_seconds", large.reopen.as_secs_f64());
@@ -116,7 +120,7 @@ async fn run(events: u64) -> Result<Run> {
     println!(
         "{events:>10} {peak_mb:>8.0} {second:>10.0} {last:>10.0} {cold:>8.0} {disk_per_event:>8.0} {reopen:>9.1?} {to_bookmark:>9.1?} {to_time:>9.1?}"
     );
-    Ok(Run { growth, disk_per_event, reopen, to_bookmark, to_time })
+    Ok(Run { growth, cold, disk_per_event, reopen, to_bookmark, to_time })
 }
 
 /// Has another process fill the store, and kills it while it is writing.
@@ -217,14 +221,6 @@ async fn load_time(events: u64) -> Result<Duration> {
         total += Times::from_iter(times).median();
     }
     Ok(total / 10)
-}
-
-fn peak_mb() -> Result<f64> {
-    let status =
-        std::fs::read_to_string("/proc/self/status").context("this benchmark needs Linux")?;
-    let line =
-        status.lines().find_map(|line| line.strip_prefix("VmHWM:")).context("no peak is given")?;
-    Ok(line.trim_end_matches("kB").trim().parse::<f64>()? * 1024.0 / 1e6)
 }
 
 /// The room that its files take, which for a sparse one is less than its length.

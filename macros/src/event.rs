@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use proc_macro2::{Literal, TokenStream, TokenTree};
+use proc_macro2::{Literal, TokenStream};
 use quote::{quote, quote_spanned};
 use syn::ext::IdentExt;
 use syn::spanned::Spanned;
@@ -10,7 +10,7 @@ use syn::{Data, DeriveInput, Error, ExprPath, Ident, LitStr, Result, Variant};
 
 use crate::generics::{implement, storable};
 use crate::options::{self, Setting};
-use crate::text;
+use crate::{serde_fields, text};
 
 /// As `evenfold::limits::TAGS_PER_EVENT`.
 const TAGS_PER_EVENT: usize = 64;
@@ -57,6 +57,7 @@ pub fn expand(item: &DeriveInput) -> Result<TokenStream> {
         quote!(&<Self as ::evenfold::Event>::KINDS[#index])
     };
 
+    let may_upcast = upcasters.is_some();
     let upcasters = upcasters.map(|path| {
         quote_spanned! {path.span()=>
             fn upcasters() -> ::std::vec::Vec<::evenfold::Upcaster> { #path() }
@@ -67,6 +68,7 @@ pub fn expand(item: &DeriveInput) -> Result<TokenStream> {
     Ok(quote! {
         #head {
             const KINDS: &'static [::evenfold::EventKind] = &[#(#kinds),*];
+            const MAY_UPCAST: bool = #may_upcast;
             #codec
             fn kind(&self) -> &'static ::evenfold::EventKind { #kind }
             #upcasters
@@ -133,13 +135,7 @@ impl<'a> Kind<'a> {
 
 /// An event is decoded by serde's index of its variant, which does not count skipped ones.
 fn refuse_skipping(variant: &Variant) -> Result<()> {
-    let skip = options::named(&variant.attrs, "serde")
-        .filter_map(|attribute| attribute.meta.require_list().ok())
-        .flat_map(|list| list.tokens.clone())
-        .find(|token| {
-            matches!(token, TokenTree::Ident(word) if word == "skip" || word == "skip_deserializing")
-        });
-    match skip {
+    match serde_fields::option(&variant.attrs, &["skip", "skip_deserializing"]) {
         None => Ok(()),
         Some(word) => Err(Error::new_spanned(
             word,

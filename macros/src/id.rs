@@ -34,6 +34,10 @@ pub fn expand(item: &DeriveInput) -> Result<TokenStream> {
         }
 
         #key_head {
+            fn key_outline() -> ::std::string::String {
+                <::std::string::String as ::evenfold::Key>::key_outline()
+            }
+
             fn encode(&self, out: &mut ::std::vec::Vec<u8>) {
                 ::evenfold::Key::encode(&::std::string::ToString::to_string(self), out);
             }

@@ -1,7 +1,7 @@
 //! A projection's indexes: `#[index]` on a field, and `index = ...` on the type.
 
 use proc_macro2::TokenStream;
-use quote::{format_ident, quote};
+use quote::{format_ident, quote, quote_spanned};
 use syn::ext::IdentExt;
 use syn::spanned::Spanned;
 use syn::{
@@ -32,7 +32,7 @@ pub fn declare_fields(item: &DeriveInput, listed: &mut Vec<ExprPath>) -> Result<
 
     let mut constants = Vec::new();
     for field in &data.fields {
-        let Some(name) = indexed(field)? else { continue };
+        let Some((name, values)) = indexed(field)? else { continue };
         // With the span of the field's type, the error for a value that is no key points there.
         let at = element(&field.ty).unwrap_or(&field.ty).span();
         let constant = format_ident!("{}", name.unraw().to_string().to_uppercase(), span = at);
@@ -46,7 +46,7 @@ pub fn declare_fields(item: &DeriveInput, listed: &mut Vec<ExprPath>) -> Result<
         if let Some(again) = listed.iter().find(is_it) {
             return Err(Error::new_spanned(again, format!("`#[index]` on `{name}` lists this")));
         }
-        constants.push(declare(field, name, &constant)?);
+        constants.push(declare(field, name, values, &constant)?);
         listed.push(parse_quote_spanned!(at=> Self::#constant));
     }
 
@@ -55,25 +55,49 @@ pub fn declare_fields(item: &DeriveInput, listed: &mut Vec<ExprPath>) -> Result<
     Ok(quote!(impl #parameters #name #arguments #clause { #(#constants)* }))
 }
 
+/// What an index holds of its field.
+#[derive(Clone, Copy)]
+enum Values {
+    Whole,
+    Words,
+}
+
 /// The field's name, if it has `#[index]`.
-fn indexed(field: &Field) -> Result<Option<&Ident>> {
+fn indexed(field: &Field) -> Result<Option<(&Ident, Values)>> {
     let Some(attribute) = options::named(&field.attrs, "index").next() else { return Ok(None) };
-    if attribute.meta.require_path_only().is_err() {
-        let message = "`#[index]` takes no options; for more, write an `Index` and list it with `index = ...`";
+    let values = if attribute.meta.require_path_only().is_ok() {
+        Values::Whole
+    } else if attribute.parse_args::<Ident>().is_ok_and(|option| option == "words") {
+        Values::Words
+    } else {
+        let message = "`#[index]` takes only `words`; for more, write an `Index` and list it with `index = ...`";
         return Err(Error::new_spanned(attribute, message));
-    }
+    };
     if field.ident.is_none() {
         options::misplaced([attribute], "index", PLACE)?;
     }
-    Ok(field.ident.as_ref())
+    Ok(field.ident.as_ref().map(|name| (name, values)))
 }
 
-fn declare(Field { vis, ty, .. }: &Field, field: &Ident, constant: &Ident) -> Result<TokenStream> {
+fn declare(
+    Field { vis, ty, .. }: &Field,
+    field: &Ident,
+    values: Values,
+    constant: &Ident,
+) -> Result<TokenStream> {
     let name = text::name(LitStr::new(&field.unraw().to_string(), field.span()))?;
     let doc = format!("Finds rows by `{}`.", name.value());
-    let (value, values) = match element(ty) {
-        Some(element) => (element, quote!(row.#field.iter().cloned().collect())),
-        None => (ty, quote!(::std::vec![::core::clone::Clone::clone(&row.#field)])),
+    let (value, values) = match (values, element(ty)) {
+        (Values::Whole, Some(element)) => {
+            (quote!(#element), quote!(row.#field.iter().cloned().collect()))
+        }
+        (Values::Whole, None) => {
+            (quote!(#ty), quote!(::std::vec![::core::clone::Clone::clone(&row.#field)]))
+        }
+        (Values::Words, element) => {
+            let texts = if element.is_some() { quote!(&row.#field) } else { quote!([&row.#field]) };
+            (quote!(::evenfold::Word), quote_spanned!(ty.span()=> ::evenfold::Word::all_in(#texts)))
+        }
     };
     Ok(quote! {
         #[doc = #doc]

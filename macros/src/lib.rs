@@ -12,6 +12,7 @@ mod index;
 mod key;
 mod options;
 mod projection;
+mod serde_fields;
 mod snapshot;
 mod text;
 
@@ -51,6 +52,7 @@ pub fn derive_event(input: TokenStream) -> TokenStream {
 /// | Option | Meaning | Default |
 /// |---|---|---|
 /// | `name = "account"` | the stored name: 1 to 64 ASCII letters, digits, `_`, `-` and `.` | required |
+/// | `was = "konto"` | after a rename, the first name that it had; it is still stored under that | |
 /// | `event = AccountEvent` | what can happen to it | required |
 /// | `rejection = Refusal` | why it may refuse a command | `NoRejection` |
 /// | `id = AccountId` | what tells its entities apart | `String` |
@@ -59,6 +61,9 @@ pub fn derive_event(input: TokenStream) -> TokenStream {
 /// | `key_window = 5000` | how many of an entity's latest command keys are remembered | 2,000 |
 /// | `tags = path` | a `fn(&Self, &Event) -> Vec<String>`, given the state after the event | |
 /// | `tags_revision = 2` | raise it when that function changes | 1 |
+/// | `timer_revision = 2` | raise it when the timer's type no longer reads the pending ones | 1 |
+/// | `timer_upcasters = path` | a `fn() -> Vec<Upcaster>` for the earlier revisions | |
+/// | `rejection_revision`, `rejection_upcasters` | the same, for the rejections of keyed commands | |
 ///
 /// `#[snapshot(...)]` takes conditions, any one of which is enough. Without any, the state is
 /// snapshotted every 500 events.
@@ -70,6 +75,7 @@ pub fn derive_event(input: TokenStream) -> TokenStream {
 /// | `when = path` | when a `fn(&Self, &Event) -> bool` holds for an event and the state after it |
 /// | `on_passivation` | when the entity's actor stops |
 /// | `never` | no snapshots |
+/// | `allow_skipped` | not a condition: without it, a state with a `#[serde(skip)]` field has no snapshots |
 /// | `revision = 2` | not a condition: raise it from 1 when the fields or `evolve` change |
 #[proc_macro_derive(Aggregate, attributes(aggregate, snapshot))]
 pub fn derive_aggregate(input: TokenStream) -> TokenStream {
@@ -93,11 +99,13 @@ pub fn derive_aggregate(input: TokenStream) -> TokenStream {
 /// | `park` | when the fold panics or the row passes a limit, mark the row incomplete and go on | halt the shard |
 /// | `index = BY_CITY` | the `Index` `Self::BY_CITY`, or the one at a longer path; repeatable | |
 /// | `mirror` | on an aggregate, in place of `from`: a row for each entity, folded by `evolve` | |
+/// | `states` | facts have the entity's state `before()` and `after()` their event | |
+/// | `accept_purged` | with a `key`: it may be built without the events of purged entities | refuse such a build |
 ///
 /// `#[index]` on a field `paid_in: T` declares `PAID_IN: Index<Self, T>`, as visible as the field.
 /// For `Option<T>`, rows with `None` are left out of the index. For `Vec<T>`, `BTreeSet<T>` and
 /// `HashSet<T>`, a row is found under each element. These four are known by name, not through an
-/// alias.
+/// alias. With `#[index(words)]`, the constant is an `Index<Self, Word>` over the field's text.
 #[proc_macro_derive(Projection, attributes(projection, index))]
 pub fn derive_projection(input: TokenStream) -> TokenStream {
     derive(input, projection::expand)

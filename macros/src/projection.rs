@@ -7,7 +7,7 @@ use syn::{DeriveInput, Error, ExprPath, Ident, LitStr, Result, Type, parse_quote
 
 use crate::generics::{implement, storable};
 use crate::options::{self, Setting};
-use crate::{index, text};
+use crate::{index, serde_fields, text};
 
 /// As `evenfold::limits::SHARDS`.
 const SHARDS: u64 = 64;
@@ -25,6 +25,8 @@ struct Declared {
     park: Option<Ident>,
     indexes: Vec<ExprPath>,
     mirror: Option<Ident>,
+    states: Option<Ident>,
+    accept_purged: Option<Ident>,
 }
 
 impl Declared {
@@ -41,9 +43,22 @@ impl Declared {
             "park" => option.once(&mut self.park, option.flag()?),
             "index" => option.add(&mut self.indexes, index::path(option.value()?)),
             "mirror" => option.once(&mut self.mirror, option.flag()?),
+            "states" => option.once(&mut self.states, option.flag()?),
+            "accept_purged" => option.once(&mut self.accept_purged, option.flag()?),
             _ => Err(option.unknown(&[
-                "name", "from", "key", "tag", "event", "shards", "revision", "codec", "park",
-                "index", "mirror",
+                "name",
+                "from",
+                "key",
+                "tag",
+                "event",
+                "shards",
+                "revision",
+                "codec",
+                "park",
+                "index",
+                "mirror",
+                "states",
+                "accept_purged",
             ])),
         }
     }
@@ -95,6 +110,7 @@ pub fn expand(item: &DeriveInput) -> Result<TokenStream> {
             ));
         }
     };
+    let is_routed_by_id = route.is_some();
     let fold = declared.mirror.map(|mirror| fold_by_evolve(item, &mirror, &bounds));
 
     let revision = declared.revision.map(|revision| quote!(const REVISION: u32 = #revision;));
@@ -104,6 +120,19 @@ pub fn expand(item: &DeriveInput) -> Result<TokenStream> {
             const ON_FAILURE: ::evenfold::OnFailure = ::evenfold::OnFailure::Park;
         )
     });
+    let states = declared.states.map(|_| {
+        quote!(
+            const STATES: bool = true;
+        )
+    });
+    let accepts_purged = declared.accept_purged.map(|_| {
+        quote!(
+            const ACCEPTS_PURGED: bool = true;
+        )
+    });
+    let options = [&serde_fields::SKIPS[..], &serde_fields::CONVERSIONS].concat();
+    let inexact = serde_fields::having(item, &options);
+    let inexact = inexact.iter().map(|(name, _)| name);
     let field_indexes = index::declare_fields(item, &mut indexes)?;
     let indexes =
         indexes.iter().map(|path| quote_spanned!(path.span()=> ::core::convert::Into::into(#path)));
@@ -113,10 +142,14 @@ pub fn expand(item: &DeriveInput) -> Result<TokenStream> {
             const NAME: &'static str = #name;
             const TAGS: &'static [&'static str] = &[#(#tags),*];
             const EVENTS: &'static [&'static str] = &[#(#events),*];
+            const INEXACT_FIELDS: &'static [&'static str] = &[#(#inexact),*];
+            const ROUTED_BY_ID: bool = #is_routed_by_id;
             #revision
             #shards
             #codec
             #park
+            #states
+            #accepts_purged
 
             type Key = #key;
 

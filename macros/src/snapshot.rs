@@ -4,23 +4,30 @@ use proc_macro2::TokenStream;
 use quote::quote;
 use syn::{DeriveInput, Error, ExprPath, LitStr, Result};
 
-use crate::options;
+use crate::{options, serde_fields};
 
 /// The declaration of `SNAPSHOTS`.
 pub fn policy(item: &DeriveInput) -> Result<TokenStream> {
     options::only_on_type(item, "snapshot")?;
     let (mut every, mut after, mut when, mut on_passivation) = (None, None, None::<ExprPath>, None);
-    let (mut never, mut revision) = (None, None);
+    let (mut never, mut revision, mut allow_skipped) = (None, None, None);
     options::each(&item.attrs, "snapshot", |option| match option.name() {
         "every" => option.once(&mut every, option.number(1..=u32::MAX.into())?),
         "after" => option.once(&mut after, duration(&option.value()?)?),
         "when" => option.once(&mut when, option.value()?),
         "on_passivation" => option.once(&mut on_passivation, option.flag()?),
         "never" => option.once(&mut never, option.flag()?),
+        "allow_skipped" => option.once(&mut allow_skipped, option.flag()?),
         "revision" => option.once(&mut revision, option.number(1..=u32::MAX.into())?),
-        _ => {
-            Err(option.unknown(&["every", "after", "when", "on_passivation", "never", "revision"]))
-        }
+        _ => Err(option.unknown(&[
+            "every",
+            "after",
+            "when",
+            "on_passivation",
+            "never",
+            "allow_skipped",
+            "revision",
+        ])),
     })?;
 
     let conditions = [
@@ -37,9 +44,22 @@ pub fn policy(item: &DeriveInput) -> Result<TokenStream> {
         _ => quote!(never()),
     };
     let revision = revision.map(|revision| quote!(.revision(#revision)));
+    let allow_skipped = allow_skipped.map(|_| quote!(.allow_skipped()));
+    let skipped = serde_fields::having(item, &serde_fields::SKIPS);
+    let skipped = skipped.iter().map(|(name, of)| quote!(.skipping::<#of>(#name)));
+    let converted = serde_fields::having(item, &serde_fields::CONVERSIONS);
+    let converted = converted.iter().map(|(name, _)| name);
+    let differs = quote! {
+        |state, copy| {
+            #[allow(unused_imports)]
+            use ::evenfold::__equality::{Comparable as _, Incomparable as _};
+            (&::evenfold::__equality::Pair(state, copy)).differs()
+        }
+    };
     Ok(quote! {
         const SNAPSHOTS: ::evenfold::SnapshotPolicy<Self> =
-            ::evenfold::SnapshotPolicy::<Self>::#start #(#conditions)* #revision;
+            ::evenfold::SnapshotPolicy::<Self>::#start #(#conditions)* #revision
+                #allow_skipped .compared(#differs, &[#(#converted),*]) #(#skipped)*;
     })
 }
 

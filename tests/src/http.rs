@@ -1,6 +1,6 @@
 //! A blocking client of HTTP, Server-Sent Events and WebSockets, for servers that a test starts.
 
-use std::io::{BufRead, BufReader};
+use std::io::{BufRead, BufReader, Lines};
 use std::net::TcpStream;
 use std::time::Duration;
 
@@ -33,6 +33,11 @@ impl Client {
         Self { address: address.to_string(), headers: Vec::new() }
     }
 
+    /// The server's `host:port`.
+    pub fn address(&self) -> &str {
+        &self.address
+    }
+
     pub fn url(&self, path: &str) -> String {
         format!("http://{}{path}", self.address)
     }
@@ -55,7 +60,8 @@ impl Client {
     /// Sends a request whose body, if it has one, is said to be JSON.
     pub fn send(&self, method: &str, path: &str, body: impl ToString) -> Answer {
         let (head, mut body) = self.open(method, path, body.to_string()).into_parts();
-        let text = body.read_to_string().expect("a whole body");
+        // A test that asks for a compressed body reads only its headers.
+        let text = String::from_utf8_lossy(&body.read_to_vec().expect("a whole body")).into_owned();
         Answer { status: head.status.as_u16(), headers: head.headers, text }
     }
 
@@ -76,13 +82,17 @@ impl Client {
         response.unwrap_or_else(|error| panic!("{method} {path} has no answer: {error}"))
     }
 
-    /// The messages of a stream of Server-Sent Events.
-    pub fn events(&self, path: &str) -> Messages {
+    /// The headers and the lines of a stream of Server-Sent Events.
+    pub fn lines(&self, path: &str) -> (HeaderMap, Lines<impl BufRead + use<>>) {
         let (head, body) = self.open("GET", path, String::new()).into_parts();
         assert_eq!(head.status, 200);
         assert_eq!(head.headers["content-type"], "text/event-stream");
-        let lines = BufReader::new(body.into_reader()).lines();
-        Box::new(lines.filter_map(|line| {
+        (head.headers, BufReader::new(body.into_reader()).lines())
+    }
+
+    /// The messages of a stream of Server-Sent Events.
+    pub fn events(&self, path: &str) -> Messages {
+        Box::new(self.lines(path).1.filter_map(|line| {
             let line = line.expect("the stream goes on, or ends in good order");
             Some(serde_json::from_str(line.strip_prefix("data: ")?).expect("JSON"))
         }))
@@ -90,6 +100,12 @@ impl Client {
 
     /// The messages of a WebSocket, or the status with which it is refused.
     pub fn socket(&self, path: &str) -> Result<Messages, u16> {
+        let mut socket = self.frames(path)?;
+        Ok(Box::new(std::iter::from_fn(move || next(&mut socket))))
+    }
+
+    /// A bare WebSocket, which answers pings only while it is read.
+    pub fn frames(&self, path: &str) -> Result<WebSocket<TcpStream>, u16> {
         let url = format!("ws://{}{path}", self.address);
         let mut request = url.into_client_request().expect("a request");
         for (name, value) in &self.headers {
@@ -98,7 +114,7 @@ impl Client {
         let stream = TcpStream::connect(&self.address).expect("a connection");
         stream.set_read_timeout(Some(PATIENCE)).expect("a timeout");
         match tungstenite::client(request, stream) {
-            Ok((mut socket, _)) => Ok(Box::new(std::iter::from_fn(move || next(&mut socket)))),
+            Ok((socket, _)) => Ok(socket),
             Err(HandshakeError::Failure(tungstenite::Error::Http(no))) => Err(no.status().as_u16()),
             Err(error) => panic!("{path} has no answer: {error}"),
         }

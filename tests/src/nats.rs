@@ -1,4 +1,5 @@
-//! NATS servers of a test's own, on loopback, alone or as a cluster, that it may kill and restart.
+//! NATS servers of a test's own, on loopback, alone or as a cluster, that it may kill, freeze and
+//! cut off.
 
 use std::fs::{self, File};
 use std::net::TcpListener;
@@ -10,7 +11,9 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 use tokio::time::{Instant, sleep, timeout};
 
+use crate::proxy::Proxy;
 use crate::stores::server_setting;
+use crate::wait::until;
 
 /// Enough for several elections on a busy machine.
 const PATIENCE: Duration = Duration::from_secs(90);
@@ -19,11 +22,15 @@ const PAUSE: Duration = Duration::from_millis(50);
 /// Running servers. Dropping this kills them and removes their files.
 pub struct Servers {
     members: Vec<Member>,
+    /// The proxies between members, each with the two that it connects.
+    routes: Vec<([usize; 2], Proxy)>,
 }
 
 struct Member {
     port: u16,
     process: Option<Child>,
+    /// Whether it is frozen or cut off.
+    is_away: bool,
     folder: TempDir,
 }
 
@@ -32,21 +39,46 @@ impl Servers {
     pub async fn one(settings: &str) -> Self {
         let mut member = Member::new(free_port(), settings);
         member.start().await;
-        Self { members: vec![member] }
+        Self { members: vec![member], routes: Vec::new() }
     }
 
     /// A cluster of three, ready for streams with three replicas.
     pub async fn three() -> Self {
+        Self::cluster(false).await
+    }
+
+    /// A cluster of three whose members reach each other only through proxies.
+    pub async fn three_with_proxies() -> Self {
+        Self::cluster(true).await
+    }
+
+    async fn cluster(has_proxies: bool) -> Self {
         let ports = [(); 3].map(|()| free_port());
-        let routes = ports.map(|port| format!("nats://127.0.0.1:{port}"));
-        let mut cluster = Self { members: Vec::new() };
-        for (index, port) in ports.into_iter().enumerate() {
+        let mut cluster = Self { members: Vec::new(), routes: Vec::new() };
+        for (from, port) in ports.into_iter().enumerate() {
+            let mut routes = ports.map(|port| format!("nats://127.0.0.1:{port}"));
+            let mut advertised = port;
+            if has_proxies {
+                for (to, url) in routes.iter_mut().enumerate() {
+                    let proxy = Proxy::before(url).await;
+                    *url = proxy.url().into();
+                    if to == from {
+                        // Members pass on each other's addresses, which must lead nowhere.
+                        proxy.refuse();
+                        advertised = url.rsplit(':').next().unwrap().parse().unwrap();
+                    }
+                    cluster.routes.push(([from, to], proxy));
+                }
+            }
             let settings = format!(
-                "server_name: member{index}
-                cluster {{ name: test, listen: \"127.0.0.1:{port}\", routes: {routes:?} }}"
+                "server_name: member{from}
+                cluster {{
+                    name: test, routes: {routes:?}
+                    listen: \"127.0.0.1:{port}\", advertise: \"127.0.0.1:{advertised}\"
+                }}"
             );
             cluster.members.push(Member::new(free_port(), &settings));
-            cluster.restart(index).await;
+            cluster.restart(from).await;
         }
         let probe = json!({ "name": "probe", "num_replicas": 3 });
         cluster.ask_until("STREAM.CREATE.probe", probe, |made| made.get("config").cloned()).await;
@@ -64,11 +96,27 @@ impl Servers {
         format!("nats://{}?namespace={namespace}&replicas={}", self.hosts(), self.members.len())
     }
 
+    /// The same store, for a node that connects to `member` first.
+    pub fn url_at(&self, member: usize, namespace: &str) -> String {
+        let host = format!("127.0.0.1:{}", self.members[member].port);
+        self.url(namespace).replace(&self.hosts(), &host)
+    }
+
+    /// The folder in which a member keeps the messages of a stream.
+    pub fn files(&self, member: usize, stream: &str) -> PathBuf {
+        self.members[member].file(&format!("jetstream/$G/streams/{stream}/msgs"))
+    }
+
+    /// What a member has logged since it last started.
+    pub fn log(&self, member: usize) -> String {
+        fs::read_to_string(self.members[member].file("log")).expect("the server's log")
+    }
+
     /// The member of a cluster that leads the journal in `namespace`, once one does.
     pub async fn leader(&self, namespace: &str) -> usize {
         let leader = |info: &Value| {
             let index = info["cluster"]["leader"].as_str()?.strip_prefix("member")?.parse().ok();
-            index.filter(|&index: &usize| self.members[index].process.is_some())
+            index.filter(|&index: &usize| self.members[index].is_present())
         };
         self.ask_until(&format!("STREAM.INFO.{namespace}_journal"), json!({}), leader).await
     }
@@ -76,6 +124,39 @@ impl Servers {
     /// Kills a member without warning.
     pub fn kill(&mut self, member: usize) {
         self.members[member].kill();
+    }
+
+    /// Lets a member write out its state and end.
+    pub async fn stop(&mut self, member: usize) {
+        self.members[member].signal("TERM");
+        let process = self.members[member].process.as_mut().expect("a running member");
+        until("the server ends", async || !matches!(process.try_wait(), Ok(None))).await;
+        self.members[member].process = None;
+    }
+
+    /// Suspends a member's process, whose connections stay open.
+    pub fn freeze(&mut self, member: usize) {
+        self.members[member].signal("STOP");
+        self.members[member].is_away = true;
+    }
+
+    /// Silently holds back all that a member and the others say to each other. Clients still reach it.
+    pub fn cut_off(&mut self, member: usize) {
+        assert!(!self.routes.is_empty(), "only a cluster with proxies can be split");
+        let own = self.routes.iter().filter(|(ends, _)| ends.contains(&member));
+        own.for_each(|(_, proxy)| proxy.freeze());
+        self.members[member].is_away = true;
+    }
+
+    /// Brings back a member that was killed, frozen or cut off.
+    pub async fn heal(&mut self, member: usize) {
+        let between = self.routes.iter().filter(|([from, to], _)| from != to);
+        between.for_each(|(_, proxy)| proxy.mend());
+        self.members[member].is_away = false;
+        match self.members[member].process {
+            Some(_) => self.members[member].signal("CONT"),
+            None => self.members[member].start().await,
+        }
     }
 
     /// Starts a member again, on its old port and files, killing it first if it runs.
@@ -113,7 +194,7 @@ impl Servers {
 
     /// A plain client of a running member.
     pub async fn client(&self) -> async_nats::Client {
-        let member = self.members.iter().find(|member| member.process.is_some());
+        let member = self.members.iter().find(|member| member.is_present());
         let host = format!("127.0.0.1:{}", member.expect("a running member").port);
         async_nats::connect(host).await.expect("the server takes a plain client")
     }
@@ -121,7 +202,8 @@ impl Servers {
 
 impl Member {
     fn new(port: u16, settings: &str) -> Self {
-        let member = Self { port, process: None, folder: TempDir::new().expect("a folder") };
+        let member =
+            Self { port, process: None, is_away: false, folder: TempDir::new().expect("a folder") };
         let configuration = format!(
             "listen: \"127.0.0.1:{port}\"
             jetstream {{ store_dir: {:?}, sync_interval: always }}
@@ -134,6 +216,16 @@ impl Member {
 
     fn file(&self, name: &str) -> PathBuf {
         self.folder.path().join(name)
+    }
+
+    fn is_present(&self) -> bool {
+        self.process.is_some() && !self.is_away
+    }
+
+    fn signal(&self, signal: &str) {
+        let id = self.process.as_ref().expect("a running member").id();
+        let sent = Command::new("sh").arg("-c").arg(format!("kill -{signal} {id}")).status();
+        assert!(sent.expect("a shell").success(), "the server did not get {signal}");
     }
 
     async fn start(&mut self) {
@@ -172,7 +264,7 @@ impl Drop for Member {
 }
 
 /// A port below those that the system hands out, so that it stays free while its server is down.
-fn free_port() -> u16 {
+pub fn free_port() -> u16 {
     let mut ports = std::iter::repeat_with(|| fastrand::u16(10_000..32_000)).take(1000);
     ports.find(|&port| TcpListener::bind(("127.0.0.1", port)).is_ok()).expect("a free port")
 }

@@ -68,6 +68,16 @@ impl Site {
         Self { engine, place }
     }
 
+    /// The same place, where on PostgreSQL all that open it share their connections. Unoptimised
+    /// code takes a third of a second to prove the password for each.
+    pub async fn with_one_pool(self) -> Self {
+        #[cfg(feature = "postgres")]
+        if self.engine == Engine::Postgres {
+            return Self { place: Place::Memory(self.store().await.into()), ..self };
+        }
+        self
+    }
+
     pub fn engine(&self) -> Engine {
         self.engine
     }

@@ -64,12 +64,13 @@ impl View<Account> for Statement {
 }
 
 /// The columns and keys that postgres-es reads and writes.
-const POSTGRES_TABLES: &str = "
+pub const POSTGRES_EVENTS: &str = "
     create table events (
         aggregate_type text, aggregate_id text, sequence bigint, event_type text,
         event_version text, payload json, metadata json,
-        primary key (aggregate_type, aggregate_id, sequence));
-    create table statements (view_id text primary key, version bigint, payload json);";
+        primary key (aggregate_type, aggregate_id, sequence))";
+const POSTGRES_VIEW: &str =
+    "create table statements (view_id text primary key, version bigint, payload json)";
 
 /// Without row ids, a commit writes one tree instead of two.
 const SQLITE_TABLES: &str = "
@@ -83,7 +84,8 @@ const COUNT: &str = "select count(*) from events";
 pub async fn on_postgres(load: Load, url: &str, has_view: bool) -> Result<Score> {
     load.at_best(PoolSize::up_to(64, load), async |load, size| {
         in_postgres(url, size, async |pool, _| {
-            sqlx::raw_sql(POSTGRES_TABLES).execute(pool).await?;
+            sqlx::raw_sql(POSTGRES_EVENTS).execute(pool).await?;
+            sqlx::raw_sql(POSTGRES_VIEW).execute(pool).await?;
             let mut views: Vec<Box<dyn Query<Account>>> = Vec::new();
             if has_view {
                 let rows = PostgresViewRepository::<Statement, _>::new("statements", pool.clone());

@@ -96,7 +96,7 @@ async fn rate(load: Load, pool: &PgPool) -> Result<f64> {
 
 /// One of disintegrate's functions has a hexadecimal number, which PostgreSQL reads only from
 /// version 16. So they are created unchecked, and that number is then respelled in decimal.
-async fn create_tables(pool: &PgPool) -> Result<()> {
+pub async fn create_tables(pool: &PgPool) -> Result<()> {
     let options = (*pool.connect_options()).clone().options([("check_function_bodies", "off")]);
     let unchecked = PgPool::connect_with(options).await?;
     PgEventStore::try_new(unchecked.clone(), Json::<AccountEvent>::default()).await?;
@@ -108,7 +108,7 @@ async fn create_tables(pool: &PgPool) -> Result<()> {
 }
 
 /// A serialization failure before the commit comes as the database's own error.
-fn is_conflict(error: &DecisionError<Infallible>) -> bool {
+pub fn is_conflict<E>(error: &DecisionError<E>) -> bool {
     let DecisionError::StateStore(error) = error else { return false };
     match error.downcast_ref() {
         Some(Error::Concurrency) => true,

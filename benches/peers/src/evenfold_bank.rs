@@ -1,4 +1,4 @@
-//! The deposits on Evenfold, with default settings. The clock runs until the views have caught up.
+//! The deposits and transfers on Evenfold, with default settings. The clock runs until the views have caught up.
 
 use std::time::Instant;
 
@@ -6,6 +6,7 @@ use anyhow::{Result, ensure};
 use evenfold::App;
 use evenfold_benches::bank::{Account, Deposit, Statement, bank, confirmed_deposits};
 use evenfold_benches::load::in_namespace;
+use evenfold_benches::transfers::{Popularity, Request, measure};
 use futures::TryStreamExt;
 
 use crate::load::{Load, Run, Score};
@@ -35,6 +36,22 @@ pub async fn on_postgres(load: Load, url: &str, has_view: bool) -> Result<Score>
             run.elapsed += ended.elapsed();
         }
         score(app, run).await
+    })
+    .await
+}
+
+pub async fn transfers_on_postgres(
+    load: Load,
+    url: &str,
+    popularity: &Popularity,
+) -> Result<Score> {
+    in_postgres(url, PoolSize(1), async |_, schema| {
+        let location = in_namespace(url, schema);
+        let measured = measure(&location, Request::Transfer, popularity.clone(), load.time).await?;
+        Ok(Score {
+            rate: measured.rate,
+            setting: format!("defaults, {} retries", measured.retries),
+        })
     })
     .await
 }

@@ -34,18 +34,27 @@ impl Load {
         settings: impl IntoIterator<Item = S>,
         rate: impl AsyncFn(Load, S) -> Result<f64>,
     ) -> Result<Score> {
-        let (trial, mut tried) = (Load { time: self.time / 10, ..self }, Vec::new());
-        for setting in settings {
-            let rate = rate(trial, setting).await.with_context(|| format!("with {setting}"))?;
-            if std::env::args().any(|argument| argument == "--trials") {
-                eprintln!("  {rate:>8.0}/s with {setting}");
-            }
-            tried.push((rate, setting));
-        }
-        let fastest = tried.into_iter().max_by(|a, b| a.0.total_cmp(&b.0));
-        let (_, setting) = fastest.context("there is no setting to try")?;
+        let trial = Load { time: self.time / 10, ..self };
+        let setting = fastest(settings, async |setting| rate(trial, setting).await).await?;
         Ok(Score { rate: rate(self, setting).await?, setting: setting.to_string() })
     }
+}
+
+/// The setting with the highest rate.
+pub async fn fastest<S: Copy + Display>(
+    settings: impl IntoIterator<Item = S>,
+    rate: impl AsyncFn(S) -> Result<f64>,
+) -> Result<S> {
+    let mut tried = Vec::new();
+    for setting in settings {
+        let rate = rate(setting).await.with_context(|| format!("with {setting}"))?;
+        if std::env::args().any(|argument| argument == "--trials") {
+            eprintln!("  {rate:>8.0}/s with {setting}");
+        }
+        tried.push((rate, setting));
+    }
+    let fastest = tried.into_iter().max_by(|a, b| a.0.total_cmp(&b.0));
+    Ok(fastest.context("there is no setting to try")?.1)
 }
 
 pub struct Run {
@@ -54,10 +63,10 @@ pub struct Run {
 }
 
 impl Run {
-    /// Deposits per second, provided that the store holds exactly one event for each.
+    /// Requests per second, provided that the store holds each exactly once.
     pub fn rate(&self, stored: u64) -> Result<f64> {
         let Run { acknowledged, elapsed } = *self;
-        ensure!(stored == acknowledged, "{acknowledged} deposits were counted, {stored} stored");
+        ensure!(stored == acknowledged, "{acknowledged} requests were counted, {stored} stored");
         Ok(stored as f64 / elapsed.as_secs_f64())
     }
 }

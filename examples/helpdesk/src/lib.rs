@@ -2,10 +2,12 @@
 
 pub mod lists;
 pub mod mail;
+pub mod master_key;
 pub mod person;
 pub mod routes;
 pub mod ticket;
 
+use evenfold::personal::{Erasures, MasterKey};
 use evenfold::{App, Builder, Handler, OnFailure, Start};
 
 use crate::lists::Listing;
@@ -14,13 +16,14 @@ use crate::person::Person;
 use crate::ticket::Ticket;
 
 /// The whole application, to be opened on any store.
-pub fn helpdesk(outbox: Outbox) -> Builder {
+pub fn helpdesk(outbox: Outbox, key: MasterKey) -> Builder {
     // Parking keeps one mail that cannot be sent from holding up the others.
     let mail = Handler::new("mail", Start::Now, outbox).on_failure(OnFailure::Park);
     App::builder()
+        .master_key(key)
         .aggregate::<Person>()
         .aggregate::<Ticket>()
         .projection::<Person>()
         .projection::<Listing>()
-        .handler(mail.of::<Ticket>().named("Closed"))
+        .handler(mail.of::<Ticket>().of::<Erasures>().named("Closed").named("Erased"))
 }

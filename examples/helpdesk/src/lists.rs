@@ -1,5 +1,6 @@
 //! Open tickets by assignee and by team, the soonest deadline first, with their requesters' names.
 
+use evenfold::personal::{Opened, Personal};
 use evenfold::{App, Cursor, Error, Fact, Index, Key, Project, Projection, Query, Row, Timestamp};
 use serde::{Deserialize, Serialize};
 
@@ -14,7 +15,7 @@ pub const PAGE: usize = 50;
 #[projection(name = "listings", from = Ticket, index = BY_ASSIGNEE, index = BY_TEAM)]
 pub struct Listing {
     pub requester: PersonId,
-    pub subject: String,
+    pub subject: Personal<String>,
     pub team: Team,
     pub assignee: Option<PersonId>,
     pub deadline: Timestamp,
@@ -55,21 +56,25 @@ pub struct List {
 #[derive(Debug, Serialize)]
 pub struct Line {
     pub id: String,
-    pub requester_name: Option<String>,
+    pub requester_name: Option<Personal<String>>,
     #[serde(flatten)]
     pub listing: Listing,
 }
 
-pub async fn of_assignee(app: &App, id: PersonId, from: Option<Cursor>) -> Result<List, Error> {
+pub async fn of_assignee(
+    app: &App,
+    id: PersonId,
+    from: Option<Cursor>,
+) -> Result<Opened<List>, Error> {
     with_names(app, app.view().by(Listing::BY_ASSIGNEE).prefix((id,)).resume(from)).await
 }
 
-pub async fn of_team(app: &App, team: Team, from: Option<Cursor>) -> Result<List, Error> {
+pub async fn of_team(app: &App, team: Team, from: Option<Cursor>) -> Result<Opened<List>, Error> {
     with_names(app, app.view().by(Listing::BY_TEAM).prefix((team,)).resume(from)).await
 }
 
 /// Names are joined when they are read, so a new name shows in every list at once.
-async fn with_names(app: &App, query: Query<Listing, impl Key>) -> Result<List, Error> {
+async fn with_names(app: &App, query: Query<Listing, impl Key>) -> Result<Opened<List>, Error> {
     let page = query.limit(PAGE).await?.value;
     let requesters = page.items.iter().map(|item| item.row.requester);
     let people = app.view::<Person>().get_many(requesters).await?.value;
@@ -79,5 +84,6 @@ async fn with_names(app: &App, query: Query<Listing, impl Key>) -> Result<List, 
         requester_name: person.map(|person| person.name),
         listing: item.row,
     });
-    Ok(List { tickets: tickets.collect(), next: page.next })
+    // One call opens every name and subject on the page.
+    app.personal().open(List { tickets: tickets.collect(), next: page.next }).await
 }

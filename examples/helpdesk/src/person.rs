@@ -1,14 +1,16 @@
 //! The people who ask for help, and those who give it.
 
+use evenfold::personal::Personal;
 use evenfold::{Aggregate, Context, Decide, Decision, Event, Evolve, Id, Projection, emit};
 use serde::{Deserialize, Serialize};
 
+/// It is also the subject of all that is personal about them.
 #[derive(Debug, Default, Clone, Copy, PartialEq, Serialize, Deserialize, Id)]
 pub struct PersonId(pub u32);
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, Event)]
 pub enum PersonEvent {
-    Registered { name: String, email: String },
+    Registered { name: Personal<String>, email: Personal<String> },
 }
 
 #[derive(Debug, PartialEq, Serialize, Deserialize, thiserror::Error)]
@@ -24,8 +26,8 @@ pub enum Refusal {
 #[aggregate(name = "person", id = PersonId, event = PersonEvent, rejection = Refusal)]
 #[projection(name = "people", mirror)]
 pub struct Person {
-    pub name: String,
-    pub email: String,
+    pub name: Personal<String>,
+    pub email: Personal<String>,
 }
 
 impl Evolve for Person {
@@ -44,7 +46,7 @@ pub struct Register {
 impl Decide<Register> for Person {
     type Reply = ();
 
-    fn decide(&self, register: &Register, _: &Context<Self>) -> Decision<Self> {
+    fn decide(&self, register: &Register, context: &Context<Self>) -> Decision<Self> {
         let Register { name, email } = register.clone();
         if name.trim().is_empty() {
             return Err(Refusal::NoName);
@@ -52,6 +54,7 @@ impl Decide<Register> for Person {
         if !email.contains('@') {
             return Err(Refusal::NoAddress);
         }
+        let (name, email) = (Personal::new(context.id, name), Personal::new(context.id, email));
         Ok(emit(PersonEvent::Registered { name, email }))
     }
 }

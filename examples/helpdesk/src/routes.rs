@@ -15,7 +15,8 @@ use crate::ticket::{Assign, Close, Move, Open, Team, Ticket};
 
 pub fn routes(app: App) -> Router {
     Router::new()
-        .route("/people/{id}", put(register))
+        .route("/people/{id}", put(register).delete(forget))
+        .route("/people/{id}/data", get(held_about))
         .route("/people/{id}/tickets", get(of_assignee))
         .route("/teams/{team}/tickets", get(of_team))
         .route("/tickets/{id}", put(open))
@@ -31,6 +32,18 @@ async fn register(
     Json(register): Json<Register>,
 ) -> impl IntoResponse {
     app.entity::<Person>(id).send(register).await
+}
+
+/// Their number stays, with their tickets' teams and times. All that they wrote or were told goes.
+async fn forget(State(app): State<App>, Path(id): Path<PersonId>) -> Result<StatusCode, Problem> {
+    must_exist(&app, id).await?;
+    app.personal().erase(id).await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+/// The answer to an access request.
+async fn held_about(State(app): State<App>, Path(id): Path<PersonId>) -> impl IntoResponse {
+    app.personal().held_about(id).await.map(Json)
 }
 
 async fn open(
@@ -93,8 +106,8 @@ async fn of_team(
     lists::of_team(&app, team, from).await.map(Json)
 }
 
-/// A decision sees only its own entity, so this is checked before the command is sent. Nobody is
-/// ever removed, so it still holds when the command is decided.
+/// A decision sees only its own entity, so this is checked before the command is sent. No number
+/// is ever removed, so it still holds when the command is decided.
 async fn must_exist(app: &App, id: PersonId) -> Result<(), Problem> {
     if app.entity::<Person>(id).read(|_| ()).await?.version == 0 {
         let message = format!("there is no person {id}");

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use evenfold::personal::Personal;
 use evenfold::{Aggregate, Context, Decide, Decision, Event, Evolve, Key, Timestamp, emit, reply};
 use serde::{Deserialize, Serialize};
 
@@ -21,11 +22,11 @@ pub enum Team {
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, Event)]
 pub enum TicketEvent {
-    Opened { requester: PersonId, subject: String, team: Team, deadline: Timestamp },
+    Opened { requester: PersonId, subject: Personal<String>, team: Team, deadline: Timestamp },
     Assigned { assignee: PersonId },
     Moved { team: Team },
     FellOverdue,
-    Closed { answer: String },
+    Closed { requester: PersonId, answer: Option<Personal<String>> },
 }
 
 #[derive(Debug, PartialEq, Serialize, Deserialize, thiserror::Error)]
@@ -52,7 +53,7 @@ enum Stage {
 #[aggregate(name = "ticket", event = TicketEvent, rejection = Refusal, timer = Expire)]
 pub struct Ticket {
     pub requester: PersonId,
-    pub subject: String,
+    pub subject: Personal<String>,
     team: Team,
     stage: Stage,
 }
@@ -100,6 +101,7 @@ impl Decide<Open> for Ticket {
         if subject.trim().is_empty() {
             return Err(Refusal::NoSubject);
         }
+        let subject = Personal::new(requester, subject);
         let deadline = context.now + Duration::from_hours(if urgent { 4 } else { 24 });
         let opened = TicketEvent::Opened { requester, subject, team: Team::Support, deadline };
         Ok(emit(opened).schedule(DEADLINE, deadline, Expire))
@@ -129,9 +131,10 @@ impl Decide<Move> for Ticket {
     }
 }
 
+/// Nothing new is stored about a person who has been forgotten, so their tickets take no answer.
 #[derive(Deserialize)]
 pub struct Close {
-    pub answer: String,
+    pub answer: Option<String>,
 }
 
 impl Decide<Close> for Ticket {
@@ -139,7 +142,9 @@ impl Decide<Close> for Ticket {
 
     fn decide(&self, Close { answer }: &Close, _: &Context<Self>) -> Decision<Self> {
         self.must_be_open()?;
-        Ok(emit(TicketEvent::Closed { answer: answer.clone() }).cancel(DEADLINE))
+        let requester = self.requester;
+        let answer = answer.clone().map(|answer| Personal::new(requester, answer));
+        Ok(emit(TicketEvent::Closed { requester, answer }).cancel(DEADLINE))
     }
 }
 

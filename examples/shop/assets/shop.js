@@ -12,11 +12,11 @@ let basket, socket, board, fading;
 
 async function send(method, path, body) {
   const headers = { "Content-Type": "application/json", "Idempotency-Key": token() };
-  // The key makes it safe to repeat a command whose answer was lost.
+  // The key makes it safe to repeat a command whose answer was lost. A 502 is a proxy's word for that.
   for (let tries = 1; ; tries++) {
     const response = await fetch(path, { method, headers, body: JSON.stringify(body) }).catch(() => null);
     if (response?.ok) return true;
-    if (tries === 3 || (response && response.status < 503)) {
+    if (tries === 3 || (response && response.status < 502)) {
       const problem = await response?.json().catch(() => null);
       complain(problem?.message ?? "the shop cannot be reached");
       return false;

@@ -109,6 +109,16 @@ impl Basket {
         self.lines.iter().map(|(number, line)| (*number, line))
     }
 
+    /// How many items of each product it takes out of the shop, less those that it returns.
+    pub fn quantities(&self) -> Vec<(String, u64)> {
+        let mut sums = BTreeMap::<&str, i64>::new();
+        for line in self.lines() {
+            *sums.entry(&line.stock_code).or_default() += i64::from(line.quantity);
+        }
+        let sold = sums.into_iter().filter(|(_, sum)| *sum > 0);
+        sold.map(|(code, sum)| (code.to_owned(), sum.unsigned_abs())).collect()
+    }
+
     fn must_be_open(&self) -> Result<(), Refusal> {
         if self.is_checked_out { Err(Refusal::Closed) } else { Ok(()) }
     }

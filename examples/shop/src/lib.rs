@@ -1,6 +1,6 @@
 //! A shop's invoices, kept with Evenfold.
 //!
-//! Read [`basket`] for the rules, [`views`] for what is folded from them, [`replay`] for sending
+//! Read [`basket`] and [`stock`] for the rules, [`views`] for what is folded from them, [`replay`] for sending
 //! commands quickly and safely, [`report`] for queries, and [`site`] for HTTP. The rest is input.
 
 #![warn(missing_docs)]
@@ -13,6 +13,7 @@ pub mod report;
 pub mod sale;
 pub mod sample;
 pub mod site;
+pub mod stock;
 pub mod views;
 
 use std::time::Duration;
@@ -23,6 +24,7 @@ use evenfold::{App, Builder};
 pub fn app() -> Builder {
     App::builder()
         .aggregate::<basket::Basket>()
+        .aggregate::<stock::Stock>()
         .projection::<views::ByBasket>()
         .projection::<views::ByCountry>()
         .projection::<views::ByProduct>()

@@ -1,47 +1,45 @@
-//! Declaring an app, checking that its parts fit, and opening it.
+//! Declaring an app, and opening it.
 
-use std::collections::HashSet;
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::FutureExt;
 use futures::future::BoxFuture;
 use ractor::ActorCell;
 
 use super::App;
+use super::aliases;
 use super::handle::{Parts, Root};
-use super::supervisor::{self, Lifeline};
+use super::supervisor::{self, StopGuard};
 use crate::base::{Clock, OpenError, Settings};
-use crate::domain::{Aggregate, Decide, Invalid, Projection, limits};
+use crate::domain::{Aggregate, Decide, Evolve, Projection};
 use crate::entity::{Entities, Registration};
 use crate::handler::{Declaration, Handler, ReadModel, ReadModelDeclaration, Running};
-use crate::journal::{Commits, Node, Selection};
-use crate::store::{HALF_IMPORTED, Location, StoreError, StoreErrorKind};
+use crate::journal::{Node, Schema};
+use crate::keyring::{Erasures, Keyring, MasterKey, MasterKeys, OpenVault};
+use crate::processor::until_joined;
+use crate::retention::{ClosedEntities, Policy, Purger, Retention};
+use crate::store::{HALF_IMPORTED, Location, Store, StoreError, StoreErrorKind};
 use crate::timer::Timers;
-use crate::view::{AnyView, Core, Fold};
-
-type OpenView =
-    for<'a> fn(&'a Arc<Node>, ActorCell) -> BoxFuture<'a, Result<Arc<dyn AnyView>, StoreError>>;
-
-struct ViewDeclaration {
-    name: &'static str,
-    shards: u16,
-    selection: Arc<Selection>,
-    indexes: Vec<&'static str>,
-    open: OpenView,
-}
+use crate::unique::Unique;
+use crate::view::{Core, Fold};
 
 /// Declares what an app consists of. Start with [`App::builder`].
 #[derive(Default)]
 #[must_use = "an app starts only when it is opened"]
 pub struct Builder {
-    settings: Settings,
+    pub(super) settings: Settings,
     host: Option<ActorCell>,
-    aggregates: Vec<Registration>,
-    views: Vec<ViewDeclaration>,
-    handlers: Vec<Declaration>,
-    read_models: Vec<ReadModelDeclaration>,
+    pub(crate) aggregates: Vec<Registration>,
+    pub(crate) views: Vec<Fold>,
+    pub(super) handlers: Vec<Declaration>,
+    pub(super) read_models: Vec<ReadModelDeclaration>,
+    pub(super) ignored: Vec<String>,
+    pub(super) policies: Vec<Policy>,
+    /// It is there if the app has personal values. The tool erases with one that holds no key.
+    pub(crate) master_keys: Option<MasterKeys>,
+    /// The tool is no program of the application's, so it is neither recorded nor compared.
+    pub(crate) is_tool: bool,
 }
 
 impl Builder {
@@ -51,18 +49,9 @@ impl Builder {
         self
     }
 
-    /// Keeps a view of `P`. If the store has no rows of its revision, they are built.
+    /// Keeps a view of `P`. If the store has no rows of its revision and shape, they are built.
     pub fn projection<P: Projection>(mut self) -> Self {
-        let fold = Fold::<P>::new();
-        self.views.push(ViewDeclaration {
-            name: P::NAME,
-            shards: P::SHARDS,
-            indexes: fold.indexes.iter().map(|index| index.name).collect(),
-            selection: fold.selection,
-            open: |node, supervisor| {
-                async { Ok(Core::open(node, supervisor, Fold::<P>::new()).await? as _) }.boxed()
-            },
-        });
+        self.views.push(Fold::of::<P>());
         self
     }
 
@@ -76,6 +65,33 @@ impl Builder {
     /// of this name is.
     pub fn read_model(mut self, name: impl Into<String>, model: impl ReadModel) -> Self {
         self.read_models.push(ReadModelDeclaration { name: name.into(), model: Arc::new(model) });
+        self
+    }
+
+    /// [Purges](App::purge) each entity of `A` once it has been closed for this long, by the app's
+    /// [clock](Self::clock). That includes those which were closed before the policy was stated.
+    pub fn purge_after<A: Evolve>(mut self, closed_for: Duration) -> Self {
+        self.policies.push(Policy { schema: Schema::of::<A>(), after: closed_for });
+        self
+    }
+
+    /// Says that the program lacks the stored aggregate, handler or view of this name on purpose:
+    /// it has been retired, or is another service's. It is then not reported.
+    pub fn ignoring(mut self, name: impl Into<String>) -> Self {
+        self.ignored.push(name.into());
+        self
+    }
+
+    /// Lets the app store [personal](crate::personal) values. This key wraps each subject's own.
+    pub fn master_key(mut self, key: MasterKey) -> Self {
+        self.master_keys.get_or_insert_default().primary = Some(key);
+        self
+    }
+
+    /// Lets the app read subjects' keys that are wrapped with another master key: the next one or
+    /// the previous one, during a [rotation](crate::personal::PersonalData::rewrap_keys).
+    pub fn other_master_key(mut self, key: MasterKey) -> Self {
+        self.master_keys.get_or_insert_default().others.push(key);
         self
     }
 
@@ -104,21 +120,31 @@ impl Builder {
         self
     }
 
-    /// How many entities of each aggregate may have an actor, at about 8 KB and two copies of its
-    /// state each. One that has not been used lately makes room. The default is 16,384.
+    /// How many entities of each aggregate may be in memory. The least recently used idle one makes
+    /// room. By default 16,384 may have work at once, and with it an actor of about 8 KB, and only
+    /// [`entity_memory`](Self::entity_memory) bounds the idle ones.
     pub fn live_entities(mut self, most: usize) -> Self {
-        self.settings.live_entities = most;
+        self.settings.live_entities = Some(most);
         self
     }
 
-    /// How long an unused entity keeps its actor. The default is 2 minutes.
+    /// About how many bytes the idle entities of each aggregate may take. Loads wait while the
+    /// busy ones take as much again. A state's size is estimated from what it serializes. The
+    /// default is 64 MiB.
+    pub fn entity_memory(mut self, bytes: usize) -> Self {
+        self.settings.entity_memory = bytes;
+        self
+    }
+
+    /// How long an unused entity stays in memory. The default is 2 minutes.
     pub fn passivate_after(mut self, idle: Duration) -> Self {
         self.settings.passivate_after = idle;
         self
     }
 
-    /// How many recent commits, of up to 512 bytes on average, are kept in memory. That is how far
-    /// a view can lag before latest reads have to wait for it. The default is 100,000.
+    /// How many recent commits, of up to 512 bytes on average, may be kept in memory. That is how
+    /// far a view can lag before latest reads have to wait for it. Commands are slowed while a
+    /// running view lags by more than half of it. The default is 100,000.
     pub fn tail(mut self, commits: usize) -> Self {
         self.settings.tail = commits;
         self
@@ -133,22 +159,46 @@ impl Builder {
 
     /// Opens the store at `location` and starts the app. It does not wait for views to catch up.
     pub async fn open(self, location: impl Into<Location>) -> Result<App, OpenError> {
-        self.check()?;
-        let location = location.into();
+        self.open_boxed(location.into()).await
+    }
+
+    /// An `async fn` is compiled in the crate that awaits it, and a boxed future in this one.
+    fn open_boxed(self, location: Location) -> BoxFuture<'static, Result<App, OpenError>> {
+        Box::pin(self.start(location))
+    }
+
+    async fn start(mut self, location: Location) -> Result<App, OpenError> {
+        self.validate()?;
         let closes_store = !location.is_lent();
         let store = location.open().await?;
         if store.is_half_imported().await? {
             return Err(StoreErrorKind::Unusable.because(HALF_IMPORTED).into());
         }
-        let node = Node::start(store, self.settings).await?;
+        if let Err(error) = self.check_can_purge(&store).await {
+            if closes_store {
+                store.close().await;
+            }
+            return Err(error.into());
+        }
+        aliases::check(&*store.marks, &self.names()).await?;
+        aliases::record(&*store.marks, &self.names()).await?;
+        let vault = self.open_vault(&store, closes_store).await?;
+        let (stamps, unknown_aggregates) = self.record(&store).await?;
+        if vault.is_some() {
+            self.serve(Registration::of::<Erasures>());
+            self.serve(Registration::of::<Unique>());
+        }
+        let node = Node::start(store, self.settings, stamps).await?;
         let supervisor =
-            supervisor::spawn(Lifeline { node: node.clone(), closes_store }, self.host).await?;
+            supervisor::spawn(StopGuard { node: node.clone(), closes_store }, self.host).await?;
         let root = Root { supervisor: supervisor.clone(), node: node.clone(), closes_store };
 
-        let entities = Entities::start(&node, supervisor.clone(), &self.aggregates);
+        node.keep_states_for(self.views.iter().map(|view| &*view.selection));
+        let keyring = vault.map(|vault| Keyring::start(&node, vault));
+        let entities = Entities::start(&node, supervisor.clone(), &self.aggregates, keyring);
         let mut views = Vec::new();
         for view in self.views {
-            views.push((view.open)(&node, supervisor.clone()).await?);
+            views.push(Core::open(&node, supervisor.clone(), view).await?);
         }
         let mut handlers = Vec::new();
         for handler in self.handlers {
@@ -157,8 +207,8 @@ impl Builder {
             ));
         }
         for model in self.read_models {
-            let all = Commits::new(node.clone(), entities.schemas());
-            handlers.push(Arc::new(Running::read_model(&node, &supervisor, all, model)));
+            let running = Running::read_model(&node, &supervisor, entities.clone(), model).await?;
+            handlers.push(Arc::new(running));
         }
         let timed = self.aggregates.iter().filter(|aggregate| aggregate.has_timers);
         let timed: Vec<_> = timed.map(|aggregate| aggregate.schema).collect();
@@ -166,79 +216,54 @@ impl Builder {
             true => None,
             false => Some(Timers::start(&node, &supervisor, entities.clone(), timed).await?),
         };
-        Ok(App(Arc::new(Parts { root, entities, views, handlers, timers })))
+        let closed = match self.policies.is_empty() {
+            true => None,
+            false => Some(ClosedEntities::open(&node, &supervisor, &self.policies).await?),
+        };
+        let own_views = timers.iter().map(Timers::view).chain(closed.clone());
+        let all_views = views.iter().cloned().chain(own_views).collect();
+        let purger =
+            Purger::start(&node, entities.clone(), all_views, handlers.clone(), closed.is_some())
+                .await;
+        let retention =
+            closed.map(|view| Retention::start(&supervisor, purger.clone(), view, self.policies));
+        until_joined(&node).await;
+        let parts = Parts {
+            root,
+            entities,
+            views,
+            handlers,
+            timers,
+            purger,
+            retention,
+            unknown_aggregates,
+        };
+        Ok(App(Arc::new(parts)))
     }
 
-    fn check(&self) -> Result<(), Invalid> {
-        let Settings { pending_commands, live_entities, passivate_after, lease, .. } =
-            &self.settings;
-        if *pending_commands == 0
-            || *live_entities == 0
-            || passivate_after.is_zero()
-            || lease.is_zero()
-        {
-            return Err(Invalid::malformed("a bound or a time given to the builder", "it is zero"));
-        }
-        check_names("an aggregate's name", self.aggregates.iter().map(|found| found.schema.name))?;
-        check_names("a projection's name", self.views.iter().map(|view| view.name))?;
-        let models = self.read_models.iter().map(|model| model.name.as_str());
-        check_names(
-            "a handler's name",
-            self.handlers.iter().map(|handler| handler.name.as_str()).chain(models),
-        )?;
-        for view in &self.views {
-            limits::check("the count of indexes", view.indexes.len(), u8::MAX.into())?;
-            check_unique("an index's name", view.indexes.iter().copied())?;
-        }
-        for Declaration { name, concurrency, attempts, .. } in &self.handlers {
-            let lack = match (concurrency, attempts) {
-                (0, _) => "workers",
-                (_, 0) => "attempts",
-                _ => continue,
-            };
-            return Err(Invalid::malformed("a handler", format_args!("{name} has no {lack}")));
-        }
-
-        let views = self.views.iter().map(|view| (view.name, view.shards, &*view.selection));
-        let handlers = self
-            .handlers
-            .iter()
-            .map(|handler| (handler.name.as_str(), handler.shards, &handler.selection));
-        let mut schemas: Vec<_> = self.aggregates.iter().map(|found| found.schema).collect();
-        for (name, shards, selection) in views.chain(handlers) {
-            limits::check("the count of shards", shards.into(), limits::SHARDS)?;
-            if shards == 0 || selection.aggregates.is_empty() {
-                return Err(Invalid::malformed(
-                    "a declaration",
-                    format_args!("{name} needs a source and a shard"),
-                ));
-            }
-            check_unique("a source", selection.aggregates.iter().map(String::as_str))?;
-            selection.check()?;
-            schemas.extend(&selection.schemas);
-        }
-        let types: HashSet<_> =
-            schemas.iter().map(|schema| (schema.name, schema.type_id)).collect();
-        check_unique("an aggregate's name", types.into_iter().map(|(name, _)| name))
+    pub(super) async fn check_can_purge(&self, store: &Store) -> Result<(), StoreError> {
+        if self.policies.is_empty() { Ok(()) } else { store.journal.purge(&[]).await }
     }
-}
 
-fn check_names<'a>(
-    what: &'static str,
-    names: impl Iterator<Item = &'a str> + Clone,
-) -> Result<(), Invalid> {
-    names.clone().try_for_each(|name| limits::check_name(what, name))?;
-    check_unique(what, names)
-}
+    async fn open_vault(
+        &self,
+        store: &Store,
+        closes_store: bool,
+    ) -> Result<Option<OpenVault>, OpenError> {
+        let Some(master_keys) = self.master_keys.clone() else { return Ok(None) };
+        let opened = OpenVault::open(store, master_keys).await;
+        // The caller is likely to open it again, with another key or to restore the vault.
+        if opened.is_err() && closes_store {
+            store.close().await;
+        }
+        Ok(Some(opened?))
+    }
 
-fn check_unique<'a>(
-    what: &'static str,
-    mut names: impl Iterator<Item = &'a str>,
-) -> Result<(), Invalid> {
-    let mut seen = HashSet::new();
-    match names.find(|name| !seen.insert(*name)) {
-        Some(name) => Err(Invalid::malformed(what, format_args!("{name:?} is used twice"))),
-        None => Ok(()),
+    /// Adds one of Evenfold's own aggregates, unless the program has.
+    fn serve(&mut self, aggregate: Registration) {
+        if !self.aggregates.iter().any(|known| known.schema.name == aggregate.schema.name) {
+            self.aggregates.push(aggregate);
+        }
     }
 }
 

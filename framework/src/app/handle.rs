@@ -1,22 +1,24 @@
 //! A running app.
 
-use std::any::Any;
 use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 
-use futures::future::join_all;
+use futures::future::{BoxFuture, join_all};
 use ractor::ActorCell;
+use tokio::task::JoinHandle;
 use tokio::time::timeout;
 
 use super::Builder;
 use crate::base::Error;
-use crate::domain::{Evolve, IntoKey, Invalid, Position, Projection};
-use crate::entity::{Entities, Entity};
-use crate::handler::{Processing, Running};
+use crate::domain::{EntityKey, Evolve, IntoKey, Invalid, Position, Projection};
+use crate::entity::{Entities, Entity, IntoParticipants, Participants, Rejected, Transaction};
+use crate::handler::{Processing, Running, remove_marks};
 use crate::journal::{Bookmarks, Commits, Node};
+use crate::personal::PersonalData;
+use crate::retention::{Purger, Retention};
 use crate::timer::{PendingTimer, Timers};
-use crate::view::{AnyView, View, remove_tables};
+use crate::view::{Core, View, remove_tables};
 
 /// A running app: one node on one store. Clones are cheap.
 ///
@@ -29,9 +31,12 @@ pub struct App(pub(crate) Arc<Parts>);
 pub(crate) struct Parts {
     pub root: Root,
     pub entities: Arc<Entities>,
-    pub views: Vec<Arc<dyn AnyView>>,
+    pub views: Vec<Arc<Core>>,
     pub handlers: Vec<Arc<Running>>,
     pub timers: Option<Timers>,
+    pub purger: Arc<Purger>,
+    pub retention: Option<Retention>,
+    pub unknown_aggregates: Vec<String>,
 }
 
 /// Kills the app when it is dropped, also half way through opening.
@@ -63,16 +68,64 @@ impl App {
         self.0.entities.entity(&id.into_key())
     }
 
-    /// The rows of `P`.
-    pub fn view<P: Projection>(&self) -> View<P> {
-        let view = self.view_named(P::NAME).ok();
-        View {
-            core: view
-                .and_then(|view| (view.clone() as Arc<dyn Any + Send + Sync>).downcast().ok()),
-        }
+    /// Prepares commands to several entities, which are stored together or not at all. Await the
+    /// result to send it.
+    ///
+    /// `closure` gets a [`Participant`](crate::Participant) for each entity, in the shape in which
+    /// they were [named](IntoParticipants). Like `decide` it must be quick and have no side effects:
+    /// it runs again if another node wrote first. An entity that it only reads is checked too.
+    ///
+    /// ```
+    /// # use evenfold::unique::{Claim, Release, Unique, UniqueRejection};
+    /// # use evenfold::{App, RejectedBy, SendError};
+    /// # async fn change_address(app: App) {
+    /// let old = app.entity::<Unique>("email/ada@example.com");
+    /// let new = app.entity::<Unique>("email/ada@example.org");
+    /// let change = app.transact((old, new), |(old, new)| {
+    ///     old.send(Release::by("ada"))?;
+    ///     new.send(Claim::by("ada"))
+    /// });
+    /// match change.once("request-17").await {
+    ///     Ok(receipt) => println!("changed at {}", receipt.position),
+    ///     Err(SendError::Rejected(RejectedBy::Second(UniqueRejection::Taken))) => println!("taken"),
+    ///     Err(error) => println!("{error}"),
+    /// }
+    /// # }
+    /// ```
+    pub fn transact<P, F, Reply>(
+        &self,
+        participants: impl IntoParticipants<Participants = P>,
+        closure: F,
+    ) -> Transaction<P, F, Reply>
+    where
+        P: Participants,
+        F: Fn(&mut P::Open<'_>) -> Result<Reply, Rejected> + Send + 'static,
+        Reply: Send + 'static,
+    {
+        Transaction::new(&self.0.entities, &participants, closure)
     }
 
-    pub(crate) fn view_named(&self, name: &str) -> Result<&Arc<dyn AnyView>, Invalid> {
+    /// Deletes a [closed](crate::Effect::close) entity's commits, its snapshot and its own rows, for
+    /// good. A tombstone stays, so that its id is not used again.
+    ///
+    /// It waits, for the app's timeout, until no checkpoint, bookmark or dead letter needs those
+    /// commits, and then fails with [`PurgeBlocked`](Error::PurgeBlocked). It can be repeated. If it
+    /// is cut short after the tombstone, the app or the next one to open the store finishes it.
+    pub async fn purge<A: Evolve>(&self, id: impl IntoKey<A::Id>) -> Result<(), Error> {
+        self.0.purger.purge(EntityKey::of::<A>(&id.into_key())).await
+    }
+
+    /// Opens and erases [personal](crate::personal) values.
+    pub fn personal(&self) -> PersonalData {
+        PersonalData::new(self.0.entities.clone())
+    }
+
+    /// The rows of `P`.
+    pub fn view<P: Projection>(&self) -> View<P> {
+        View::among(&self.0.views)
+    }
+
+    pub(crate) fn view_named(&self, name: &str) -> Result<&Arc<Core>, Invalid> {
         self.0
             .views
             .iter()
@@ -83,17 +136,38 @@ impl App {
     /// Removes a view's rows from the store, and says whether it had any. The projection need not
     /// be part of the app; if it is, reads fail until it is rebuilt or the app is opened again.
     pub async fn remove_view(&self, name: &str) -> Result<bool, Error> {
-        let had_rows = remove_tables(self.node(), name).await?;
-        if let Ok(view) = self.view_named(name) {
-            view.refresh().await?;
-        }
-        Ok(had_rows)
+        self.start_removal(name.to_owned()).await?
+    }
+
+    fn start_removal(
+        &self,
+        name: String,
+    ) -> BoxFuture<'static, Result<Result<bool, Error>, Error>> {
+        let (node, view) = (self.node().clone(), self.view_named(&name).ok().cloned());
+        self.node().tasks.detached(async move {
+            let had_rows = remove_tables(&node, &name).await?;
+            if let Some(view) = view {
+                view.refresh().await?;
+            }
+            Ok(had_rows)
+        })
     }
 
     /// The handler or read model with this name.
     pub fn handler(&self, name: &str) -> Processing {
         let running = self.0.handlers.iter().find(|running| running.processor.name == name);
         Processing { running: running.cloned().ok_or_else(|| Invalid::unknown("handler", name)) }
+    }
+
+    /// Removes the checkpoints and dead letters of a handler or a read model that has been retired,
+    /// so that purges no longer wait for it, and says whether it had any. No node may still run it.
+    /// After a rename, give its first name.
+    pub async fn remove_handler(&self, name: &str) -> Result<bool, Error> {
+        if self.0.handlers.iter().any(|it| it.processor.name == name || it.stored_name() == name) {
+            let reason = format_args!("this app runs {name}: leave it out of the program first");
+            return Err(Invalid::malformed("the request", reason).into());
+        }
+        Ok(remove_marks(&*self.node().store.marks, name).await?)
     }
 
     /// The journal's commits, to be read or followed.
@@ -110,6 +184,18 @@ impl App {
     /// [`Store::backup`](crate::store::Store::backup) does.
     pub async fn backup(&self, folder: impl AsRef<Path>) -> Result<Position, Error> {
         Ok(self.node().store.backup(folder).await?)
+    }
+
+    /// Writes the keys of personal values to a new file, as
+    /// [`Store::backup_keys`](crate::store::Store::backup_keys) does. Back up the journal first.
+    pub async fn backup_keys(&self, file: impl AsRef<Path>) -> Result<u64, Error> {
+        Ok(self.node().store.backup_keys(file).await?)
+    }
+
+    /// Adds the keys that the vault lacks from such a file, as
+    /// [`Store::restore_keys`](crate::store::Store::restore_keys) does.
+    pub async fn restore_keys(&self, file: impl AsRef<Path>) -> Result<u64, Error> {
+        Ok(self.node().store.restore_keys(file).await?)
     }
 
     /// The store's named positions.
@@ -129,20 +215,33 @@ impl App {
     ///
     /// Handlers and timers stop first, because they send commands. Then pending commands are
     /// finished and new ones refused, and then views stop. Each step has the app's timeout, after
-    /// which whoever is still waiting gets an error.
+    /// which whoever is still waiting gets an error. Once begun, it goes on even if this future
+    /// is dropped.
     pub async fn shutdown(&self) {
-        let Parts { root, entities, views, handlers, timers } = &*self.0;
+        let _ = self.start_shutdown().await;
+    }
+
+    fn start_shutdown(&self) -> JoinHandle<()> {
+        self.node().tasks.runtime.spawn(self.clone().stop_in_order())
+    }
+
+    async fn stop_in_order(self) {
+        let Parts { root, entities, views, handlers, timers, purger, retention, .. } = &*self.0;
         let Node { tasks, settings, store, .. } = &*root.node;
         let senders = handlers
             .iter()
             .map(|running| &running.processor)
-            .chain(timers.iter().map(|timers| &timers.processor));
+            .chain(timers.iter().map(|timers| &timers.processor))
+            .chain(retention.iter().map(|retention| &retention.processor));
         let senders: Vec<_> = senders.map(|processor| processor.stop()).collect();
-        let views: Vec<_> = views.iter().cloned().chain(timers.iter().map(Timers::view)).collect();
+        let mut views: Vec<_> =
+            views.iter().cloned().chain(timers.iter().map(Timers::view)).collect();
+        views.extend(retention.iter().map(|retention| retention.view.clone()));
         let steps = async {
             let _ = timeout(settings.timeout, join_all(senders)).await;
             let _ = timeout(settings.timeout, entities.drain()).await;
             let _ = timeout(settings.timeout, join_all(views.iter().map(|view| view.stop()))).await;
+            let _ = timeout(settings.timeout, purger.stop()).await;
         };
         let _ = tasks.unless_stopped(steps).await;
         root.supervisor.stop(None);

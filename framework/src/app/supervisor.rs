@@ -4,18 +4,18 @@ use std::sync::Arc;
 
 use ractor::{ActorCell, ActorProcessingErr, ActorRef, ActorRuntime, SupervisionEvent};
 
-use crate::base::local_message;
+use crate::base::{Tasks, local_message};
 use crate::domain::Invalid;
 use crate::journal::Node;
 
 /// Ends the app when it is dropped. A parent's exit kills an actor without running `post_stop`,
 /// so this is the only hook that always runs.
-pub(super) struct Lifeline {
+pub(super) struct StopGuard {
     pub node: Arc<Node>,
     pub closes_store: bool,
 }
 
-impl Drop for Lifeline {
+impl Drop for StopGuard {
     fn drop(&mut self) {
         self.node.tasks.stopped.cancel();
         if self.closes_store {
@@ -28,9 +28,9 @@ impl Drop for Lifeline {
 enum NoMessage {}
 local_message!(NoMessage);
 
-/// The lifeline is kept here and not in the actor's state, which ractor hands to the parent.
+/// The guard is kept here and not in the actor's state, which ractor hands to the parent.
 struct Supervisor {
-    _lifeline: Lifeline,
+    _guard: StopGuard,
 }
 
 #[ractor::actor(message = NoMessage)]
@@ -50,16 +50,22 @@ impl Supervisor {
     }
 }
 
-pub(super) async fn spawn(
-    lifeline: Lifeline,
-    host: Option<ActorCell>,
-) -> Result<ActorCell, Invalid> {
-    let supervisor = Supervisor { _lifeline: lifeline };
+pub(super) async fn spawn(guard: StopGuard, host: Option<ActorCell>) -> Result<ActorCell, Invalid> {
+    let tasks = guard.node.tasks.clone();
+    let supervisor = Supervisor { _guard: guard };
     let spawned = match host {
         Some(host) => ActorRuntime::spawn_linked(None, supervisor, (), host).await,
         None => ActorRuntime::spawn(None, supervisor, ()).await,
     };
-    spawned
-        .map(|(actor, _)| actor.get_cell())
-        .map_err(|why| Invalid::malformed("the supervisor", why))
+    let (actor, _) = spawned.map_err(|why| Invalid::malformed("the supervisor", why))?;
+    tasks.runtime.spawn(stop_on_failure(actor.get_cell(), tasks.clone()));
+    Ok(actor.get_cell())
+}
+
+/// Ends the actors too when a background task has panicked, and gives the host the reason.
+async fn stop_on_failure(supervisor: ActorCell, tasks: Tasks) {
+    tasks.stopped.cancelled().await;
+    if let Some(failure) = tasks.failure() {
+        supervisor.stop(Some(failure.to_owned()));
+    }
 }

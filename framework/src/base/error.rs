@@ -76,7 +76,7 @@ pub enum Error {
         /// About how much is done, from 0 to 1.
         progress: f64,
     },
-    /// A shard that the answer needs has stopped at a commit. Mend the cause and resume it.
+    /// A shard that the answer needs has stopped at a commit. Fix the cause and resume it.
     #[error(transparent)]
     Halted(Box<Failure>),
     /// The view's rows were removed, or replaced by another node's newer revision.
@@ -86,6 +86,46 @@ pub enum Error {
         /// The view.
         name: String,
     },
+    /// Something still needs the commits of an entity, so it was not purged. Ask again later.
+    #[error("{entity} cannot be purged yet: it waits for {}", listed(blockers))]
+    #[non_exhaustive]
+    PurgeBlocked {
+        /// The entity.
+        entity: EntityKey,
+        /// What the purge waits for.
+        blockers: Vec<PurgeBlocker>,
+    },
+}
+
+/// Something that still needs commits which are to be purged.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, thiserror::Error)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum PurgeBlocker {
+    /// The view of this name, or a rebuild of it, has not folded them on some node.
+    #[error("the view {0}")]
+    View(String),
+    /// The handler of this name has not passed them.
+    #[error("the handler {0}")]
+    Handler(String),
+    /// The read model of this name has not passed them, or does not say how far it is.
+    #[error("the read model {0}")]
+    ReadModel(String),
+    /// The bookmark of this name lies before them.
+    #[error("the bookmark {0:?}")]
+    Bookmark(String),
+    /// One of their events is a dead letter, or waits behind one.
+    #[error("the dead letter {key:?} of the handler {handler}")]
+    DeadLetter {
+        /// The handler.
+        handler: String,
+        /// The key that is parked.
+        key: String,
+    },
+}
+
+fn listed(blockers: &[PurgeBlocker]) -> String {
+    blockers.iter().map(PurgeBlocker::to_string).collect::<Vec<_>>().join(", ")
 }
 
 impl From<StoreError> for Error {
@@ -101,7 +141,7 @@ impl From<Failure> for Error {
 }
 
 /// The commit on which a projection or a handler failed.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[derive(Debug, Clone, Serialize, Deserialize, thiserror::Error)]
 #[error("{name} failed at position {position}, on {entity}: {reason}")]
 #[non_exhaustive]
 pub struct Failure {
@@ -113,13 +153,31 @@ pub struct Failure {
     pub entity: EntityKey,
     /// What went wrong, cut to 1 KiB.
     pub reason: String,
+    /// Whether another release may get past the commit. Only the node that failed knows.
+    #[serde(skip)]
+    pub(crate) is_unreadable: bool,
 }
 
+/// A failure equals its stored copy.
+impl PartialEq for Failure {
+    fn eq(&self, other: &Self) -> bool {
+        (&self.name, self.position, &self.entity, &self.reason)
+            == (&other.name, other.position, &other.entity, &other.reason)
+    }
+}
+
+impl Eq for Failure {}
+
 impl Failure {
+    pub(crate) fn invalid(name: &str, at: &Stored, why: &Invalid) -> Self {
+        Self { is_unreadable: why.is_unreadable(), ..Self::new(name, at, why) }
+    }
+
     pub(crate) fn new(name: &str, at: &Stored, reason: impl Display) -> Self {
         let mut reason = reason.to_string();
         reason.truncate(reason.floor_char_boundary(1024));
-        Self { name: name.to_owned(), position: at.position, entity: at.entity.clone(), reason }
+        let (position, entity) = (at.position, at.entity.clone());
+        Self { name: name.to_owned(), position, entity, reason, is_unreadable: false }
     }
 }
 

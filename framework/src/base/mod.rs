@@ -7,7 +7,7 @@ mod settings;
 mod tasks;
 
 pub use clock::Clock;
-pub use error::{Error, Failure, Obstacle, OpenError, SendError};
+pub use error::{Error, Failure, Obstacle, OpenError, PurgeBlocker, SendError};
 
 pub(crate) use backoff::Backoff;
 pub(crate) use settings::Settings;

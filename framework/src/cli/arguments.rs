@@ -2,6 +2,9 @@
 
 use clap::{Args, Parser, Subcommand};
 
+use super::erase::{Erase, Erasures};
+use super::keys::Keys;
+use super::seal;
 use crate::domain::Position;
 
 const AFTER_HELP: &str = "\
@@ -10,12 +13,13 @@ Examples:
   evenfold tail postgres://app@db/shop --follow
   evenfold export ./data > shop.jsonl
   evenfold import postgres://app@db/shop < shop.jsonl
+  evenfold erase ./data user-17
 
 Exit codes:
   0  done
   1  the server, the disk or a stream failed; try again
   2  the arguments are wrong, or name something that is missing or not empty
-  3  the input is not a whole, valid export; nothing was written
+  3  the input is not a whole, valid export, list or file of keys; nothing was written
   4  the folder is in use
   5  the store is damaged, or an import into it has not finished";
 
@@ -39,7 +43,7 @@ pub enum Command {
     /// All of the input is checked, and kept in a temporary file, before anything is written.
     /// If the import is cut short, no app opens the store until the same command has finished it.
     #[command(verbatim_doc_comment)]
-    Import(Place),
+    Import(Import),
 }
 
 /// A command that needs a whole store, and never creates one.
@@ -54,27 +58,39 @@ pub enum Task {
     /// Lists the bookmarks, or sets or deletes one
     Bookmarks(Bookmarks),
     /// Reads the whole store, checks that its parts fit together, and counts what it holds
-    Verify(Place),
+    Verify(Verify),
     /// Copies a store that is in a folder into a new folder, and checks the copy
     Backup(Backup),
     /// Writes a whole store to standard output, as JSON Lines
     ///
     /// The export has every commit, with its keys and timers, and the bookmarks, handlers' progress
     /// and dead letters. Views and snapshots are left out, because an app builds them again.
+    /// The keys of personal values are left out too: see `evenfold keys export`.
     #[command(verbatim_doc_comment)]
     Export(Place),
+    /// Makes every personal value about a subject unreadable, for good; it needs no master key
+    Erase(Erase),
+    /// Saves the list of erasures, or applies it after a restore
+    #[command(subcommand)]
+    Erasures(Erasures),
+    /// Copies or restores the keys of personal values, which no backup or export has
+    #[command(subcommand)]
+    Keys(Keys),
 }
 
 impl Task {
     pub fn location(&self) -> &str {
         match self {
             Self::Status(place)
-            | Self::Verify(place)
+            | Self::Verify(Verify { place, .. })
+            | Self::Erase(Erase { place, .. })
             | Self::Export(place)
             | Self::History(History { place, .. })
             | Self::Tail(Tail { place, .. })
             | Self::Bookmarks(Bookmarks { place, .. })
             | Self::Backup(Backup { place, .. }) => &place.location,
+            Self::Erasures(erasures) => &erasures.place().location,
+            Self::Keys(keys) => &keys.place().location,
         }
     }
 }
@@ -83,6 +99,23 @@ impl Task {
 pub struct Place {
     /// The store, as an app would open it: a folder, or a postgres:// or nats:// URL
     pub location: String,
+}
+
+#[derive(Args)]
+pub struct Import {
+    #[command(flatten)]
+    pub place: Place,
+    #[command(flatten)]
+    pub sealing: seal::Options,
+}
+
+#[derive(Args)]
+pub struct Verify {
+    #[command(flatten)]
+    pub place: Place,
+    /// Does not look for the keys of personal values, which a backup never has
+    #[arg(long)]
+    pub without_keys: bool,
 }
 
 #[derive(Args)]

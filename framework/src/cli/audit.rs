@@ -1,16 +1,20 @@
 //! What a whole store must satisfy, checked on its marks and then on its commits in order.
 //!
 //! It is no stricter than the runtime, or a sound store could be exported and never imported.
+//!
+//! A purge takes commits out of histories and transactions, and the tombstone that explains this
+//! comes later. So a gap is only noted where it is met, and is a flaw if it is still open at the end.
 
 use std::collections::BTreeSet;
 use std::error::Error;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 
 use super::format::Counts;
 use super::marks::{Discarded, Letter, Mark};
 use crate::domain::limits::{self, check_name};
-use crate::domain::{EntityKey, Invalid, Position};
+use crate::domain::{EntityKey, Invalid, Position, TransactionPart};
+use crate::store::mark::PURGES;
 use crate::store::{Head, Stored};
 
 /// The bytes in a mark's name and in its value that every store accepts.
@@ -18,11 +22,24 @@ const MARK: (usize, usize) = (512, 16 * 1024);
 
 type Flaw = Box<dyn Error>;
 
+/// What is missing, and the place that the caller gave for the commit at which that showed.
+type Gap = (u64, String);
+
 #[derive(Default)]
 pub struct Audit {
     pub counts: Counts,
     pub heads: HashMap<EntityKey, Head>,
+    /// The entities that end in a tombstone.
+    pub purged: HashSet<EntityKey>,
+    last_tombstone: Position,
+    /// The first gap in the versions of each entity that has no tombstone so far.
+    version_gaps: HashMap<EntityKey, Gap>,
+    /// The first gap in a transaction since the last tombstone. Nothing says whose commit is
+    /// missing, so any later tombstone explains it.
+    transaction_gap: Option<Gap>,
     end: Position,
+    /// The last commit, if more of its transaction must follow.
+    unfinished: Option<TransactionPart>,
     names: BTreeSet<String>,
     /// The positions at which marks expect a commit that has not come.
     awaited: BTreeSet<Position>,
@@ -30,7 +47,7 @@ pub struct Audit {
 
 impl Audit {
     pub fn mark(&mut self, mark: &Mark) -> Result<(), Flaw> {
-        if self.counts.commits > 0 {
+        if self.counts.commits > 0 && mark.name() != PURGES {
             return Err("it must come before the first commit".into());
         }
         mark.check()?;
@@ -57,25 +74,63 @@ impl Audit {
         }
     }
 
-    pub fn commit(&mut self, stored: &Stored) -> Result<(), Flaw> {
+    /// Takes the next commit. Its `place` comes back if it [shows a gap](Self::first_gap).
+    pub fn commit(&mut self, stored: &Stored, place: u64) -> Result<(), Flaw> {
         let Stored { entity, position, version, commit } = stored;
         if *position <= self.end {
             return Err(format!("its position {position} is not above {}", self.end).into());
         }
         check_limits(stored)?;
+        if self.purged.contains(entity) {
+            return Err(format!("{entity} has been purged, so it can have no more commits").into());
+        }
+        self.continue_transaction(commit.id.transaction(), place);
         let head = self.heads.entry(entity.clone()).or_default();
         let (before, events) = (head.version, commit.event_count());
-        if *version != before + events {
-            return Err(format!(
+        let due = before.saturating_add(events);
+        if *version != due {
+            let flaw = format!(
                 "{entity} is at version {before}, so {events} more events cannot bring it to \
                  {version}: a commit is missing or repeated"
-            )
-            .into());
+            );
+            if *version < due {
+                return Err(flaw.into());
+            }
+            self.version_gaps.entry(entity.clone()).or_insert((place, flaw));
+        }
+        if commit.is_tombstone() {
+            self.version_gaps.remove(entity);
+            self.purged.insert(entity.clone());
+            (self.transaction_gap, self.last_tombstone) = (None, *position);
         }
         (*head, self.end) = (Head::new(*version, *position), *position);
         self.awaited.remove(position);
         self.counts.add(commit);
         Ok(())
+    }
+
+    fn continue_transaction(&mut self, part: Option<TransactionPart>, place: u64) {
+        let flaw = match (self.unfinished, part) {
+            (Some(last), Some(part)) if (part.id, part.index) == (last.id, last.index + 1) => None,
+            (Some(_), _) => self.ends_whole().err().map(|flaw| flaw.to_string()),
+            (None, Some(TransactionPart { id, index: 1.., .. })) => {
+                Some(format!("the transaction {id} lacks its first commit"))
+            }
+            (None, _) => None,
+        };
+        self.transaction_gap = self.transaction_gap.take().or(flaw.map(|flaw| (place, flaw)));
+        self.unfinished = part.filter(|part| part.remaining() > 0);
+    }
+
+    /// The first gap that no purge explains, once all commits have been seen.
+    pub fn first_gap(&self) -> Option<&Gap> {
+        self.transaction_gap.iter().chain(self.version_gaps.values()).min_by_key(|gap| gap.0)
+    }
+
+    /// Checks that the commits so far end with no half transaction.
+    pub fn ends_whole(&self) -> Result<(), Flaw> {
+        let Some(TransactionPart { id, index, count }) = self.unfinished else { return Ok(()) };
+        Err(format!("the transaction {id} lacks commit {} of its {count}", index + 2).into())
     }
 
     /// Checks a mark against the commits, once they have all been seen. A bookmark may be anywhere.
@@ -85,6 +140,8 @@ impl Audit {
                 Mark::Handler(_) if position > self.end => {
                     return Err(format!("{position} is beyond the journal's end").into());
                 }
+                // A purge waits for dead letters, but not for what has been discarded.
+                Mark::Discarded(_) if position < self.last_tombstone => {}
                 Mark::DeadLetter(_) | Mark::Discarded(_) if self.awaited.contains(&position) => {
                     return Err(format!("there is no commit at {position}").into());
                 }
@@ -95,7 +152,7 @@ impl Audit {
     }
 }
 
-fn check_limits(Stored { entity, commit, .. }: &Stored) -> Result<(), Invalid> {
+pub fn check_limits(Stored { entity, commit, .. }: &Stored) -> Result<(), Invalid> {
     check_name("an aggregate's name", entity.aggregate())?;
     limits::check_text("an entity's id", entity.id(), limits::ID)?;
     limits::check("the count of events", commit.events.len(), limits::EVENTS_PER_COMMIT)?;

@@ -13,8 +13,10 @@ use super::output::{Output, note};
 use super::problem::Problem;
 use super::scan::Scan;
 use crate::base::Backoff;
-use crate::domain::{Codec, CommitId, EntityKey, Metadata, Position, Timestamp, limits};
-use crate::journal::plain;
+use crate::domain::{
+    Codec, CommitId, EntityKey, Metadata, Position, Timestamp, TransactionPart, limits,
+};
+use crate::journal::{plain, replace_sealed};
 use crate::store::{Head, KeyedOutcome, Sharing, Store, StoreError, Stored};
 
 pub async fn history(store: &Store, asked: &History, output: &mut Output) -> Result<(), Problem> {
@@ -113,10 +115,19 @@ struct Shown<'a> {
     id: &'a str,
     version: u64,
     commit_id: Text<CommitId>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    transaction: Option<Transaction>,
     events: Vec<Event<'a>>,
     timers: Vec<Timer<'a>>,
     once: Option<Once<'a>>,
     metadata: &'a Metadata,
+}
+
+#[derive(Serialize)]
+struct Transaction {
+    id: Text<CommitId>,
+    index: usize,
+    count: usize,
 }
 
 #[derive(Serialize)]
@@ -125,6 +136,9 @@ struct Event<'a> {
     name: &'a str,
     revision: u16,
     tags: &'a [CompactString],
+    /// It has one if it is Evenfold's own.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    marker: Option<&'static str>,
     #[serde(flatten)]
     value: Value,
 }
@@ -155,7 +169,9 @@ enum Value {
 
 impl Value {
     fn new(codec: Codec, bytes: &[u8]) -> Self {
-        plain(codec, bytes).map_or_else(|_| Self::Base64(Base64(bytes.to_vec())), Self::Json)
+        let hide = |json: &RawValue| replace_sealed(json.get(), |_| r#""<sealed>""#.to_owned());
+        let json = plain(codec, bytes).ok().and_then(|it| RawValue::from_string(hide(&it)).ok());
+        json.map_or_else(|| Self::Base64(Base64(bytes.to_vec())), Self::Json)
     }
 }
 
@@ -175,6 +191,7 @@ fn show(stored: &Stored, output: &mut Output) -> Result<(), Problem> {
         name: &event.name,
         revision: event.revision,
         tags: &event.tags,
+        marker: event.marker_word(),
         value: Value::new(event.codec, &event.payload),
     });
     let timers = commit.timers.iter().map(|change| Timer {
@@ -189,6 +206,10 @@ fn show(stored: &Stored, output: &mut Output) -> Result<(), Problem> {
         id: entity.id(),
         version: *version,
         commit_id: Text(commit.id),
+        transaction: commit
+            .id
+            .transaction()
+            .map(|TransactionPart { id, index, count }| Transaction { id: Text(id), index, count }),
         events: events.collect(),
         timers: timers.collect(),
         once: commit.keyed.as_ref().map(|keyed| Once {
@@ -203,7 +224,14 @@ fn show(stored: &Stored, output: &mut Output) -> Result<(), Problem> {
     }
 
     output.line(format_args!("{position}  {}  {entity}", commit.time))?;
-    for Event { version, name, tags, value, .. } in shown.events {
+    if let Some(Transaction { id: Text(id), index, count }) = shown.transaction {
+        output.line(format_args!("  commit {} of {count} in transaction {id}", index + 1))?;
+    }
+    for Event { version, name, tags, marker, value, .. } in shown.events {
+        if let Some(marker) = marker {
+            output.line(format_args!("  {version} ({marker})"))?;
+            continue;
+        }
         let tags: String = tags.iter().map(|tag| format!(" #{tag}")).collect();
         output.line(format_args!("  {version} {name} {value}{tags}"))?;
     }

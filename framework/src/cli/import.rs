@@ -11,23 +11,27 @@ use foldhash::{HashMap, HashSet};
 use futures::{StreamExt, TryStreamExt, stream};
 use serde::Serialize;
 
+use super::arguments::Import;
 use super::format::Counts;
 use super::location;
 use super::marks::Mark;
-use super::output::{Output, progress};
+use super::output::{Output, note, progress};
 use super::problem::Problem;
 use super::scan::Scan;
+use super::seal::Sealer;
 use super::spool::Spool;
 use crate::domain::{EntityKey, Position, limits};
-use crate::store::{Append, Head, Outcome, Sharing, Store, StoreErrorKind, mark::IMPORT};
-use crate::store::{Stored, Swap};
+use crate::store::mark::{IMPORT, PROGRAM};
+use crate::store::{Append, Head, Outcome, Sharing, Store, StoreErrorKind};
+use crate::store::{Stored, Swap, format};
 
 /// A group is stored once it has this many appends, or this many bytes.
 const GROUP: (usize, usize) = (4096, 4 * 1024 * 1024);
 const MARKS_AT_ONCE: usize = 8;
 
-pub async fn run(text: &str, output: &mut Output) -> Result<(), Problem> {
-    let location = location::parse(text)?;
+pub async fn run(asked: &Import, output: &mut Output) -> Result<(), Problem> {
+    let location = location::parse(&asked.place.location)?;
+    let mut sealer = Sealer::new(&asked.sealing)?;
     if io::stdin().is_terminal() {
         let reason = "the export is read from standard input: evenfold import LOCATION < FILE";
         return Err(Problem::Usage(reason.to_owned()));
@@ -43,8 +47,17 @@ pub async fn run(text: &str, output: &mut Output) -> Result<(), Problem> {
         Err(error) => return Err(error.into()),
     }
     let spool = read_input()?;
+    sealer.iter_mut().try_for_each(|sealer| sealer.check(&spool))?;
+    let lacks_keys = sealer.is_none() && spool.vault().is_some();
     let store = location.open().await?;
-    let end = fill(&store, &spool).await;
+    let filled = async {
+        let spool = match &mut sealer {
+            Some(sealer) => seal(&store, sealer, spool).await?,
+            None => spool,
+        };
+        Ok::<_, Problem>((spool.counts, fill(&store, &spool).await?))
+    };
+    let filled = filled.await;
     store.close().await;
 
     #[derive(Serialize)]
@@ -53,7 +66,7 @@ pub async fn run(text: &str, output: &mut Output) -> Result<(), Problem> {
         counts: Counts,
         end: Position,
     }
-    let (counts, end) = (spool.counts, end?);
+    let (counts, end) = filled?;
     output.result(&Imported { counts, end }, format_args!("imported {counts}, up to {end}"))?;
     if !output.is_json {
         output.line(
@@ -61,7 +74,18 @@ pub async fn run(text: &str, output: &mut Output) -> Result<(), Problem> {
              model's checkpoint, before an app starts.",
         )?;
     }
-    Ok(())
+    if lacks_keys {
+        note("no export has the keys of personal values: now run `evenfold keys import`");
+    }
+    sealer.map_or(Ok(()), |sealer| sealer.report(output))
+}
+
+/// The store is marked first, because its vault would otherwise make it look used by an app.
+async fn seal(store: &Store, sealer: &mut Sealer<'_>, clear: Spool) -> Result<Spool, Problem> {
+    if unfinished_import(store).await?.is_none() {
+        swap(store, IMPORT, None, Some(&fastrand::u128(..).to_be_bytes())).await?;
+    }
+    sealer.seal(store, clear).await
 }
 
 fn read_input() -> Result<Spool, Problem> {
@@ -82,7 +106,7 @@ async fn unfinished_import(store: &Store) -> Result<Option<Vec<u8>>, Problem> {
     }
     let held = if store.journal.end().await? > Position::START {
         "it has commits"
-    } else if !store.marks.list("").await?.is_empty() {
+    } else if store.marks.list("").await?.iter().any(|(name, _)| !name.starts_with(PROGRAM)) {
         "an app has used it, or is using it"
     } else {
         return Ok(None);
@@ -159,10 +183,15 @@ async fn append_rest(store: &Store, spool: &Spool, found: Found) -> Result<(), P
     // not at all, which the comparison afterwards confirms.
     let most_appends = if store.sharing == Sharing::Journal { 1 } else { GROUP.0 };
     let mut group = Group { heads: found.heads, ..Group::default() };
+    let mut takes_markers = false;
     for (number, stored) in (0..).zip(spool.commits()?) {
         let stored = stored?;
         if number < found.commits {
             continue;
+        }
+        if !takes_markers && stored.commit.has_marker() {
+            store.journal.raise_format(format::WITH_MARKERS).await?;
+            takes_markers = true;
         }
         let is_full = !group.continues(&stored)
             && (group.entities.contains(&stored.entity) || group.appends.len() >= most_appends);

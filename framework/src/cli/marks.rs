@@ -7,8 +7,12 @@ use serde::{Deserialize, Serialize};
 use super::format::{Base64, Text};
 use crate::base::Failure;
 use crate::domain::{EntityKey, Position, Slice, Slices, Timestamp, encode_record};
-use crate::handler::{DeadLetter, Verdict};
-use crate::store::mark::{APP, BOOKMARK, DEAD, DISCARDED, HANDLER, LEASE};
+use crate::handler::{DeadLetter, Fed, Resolution};
+use crate::journal::Purges;
+use crate::store::mark::{
+    ALIAS, APP, BOOKMARK, DEAD, DISCARDED, HANDLER, LEASE, MODEL, PROGRAM, PURGES, SELECTIONS,
+    VAULT,
+};
 use crate::store::{Checkpoints, Marks, StoreError, StoreErrorKind, read_mark};
 
 /// How often marks are read again because dead letters changed meanwhile.
@@ -21,7 +25,8 @@ pub enum Mark {
     Handler(Handler),
     DeadLetter(Letter),
     Discarded(Discarded),
-    /// One that an application has put in the store itself. It travels as it is.
+    /// One that an application has put in the store itself, which travels as it is; or the record of a
+    /// read model; or the vault's id.
     #[serde(rename = "mark")]
     Other(Other),
 }
@@ -59,8 +64,8 @@ pub struct Letter {
     pub id: String,
     pub reason: String,
     pub parked_at: Text<Timestamp>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    verdict: Option<Verdict>,
+    #[serde(rename = "verdict", default, skip_serializing_if = "Option::is_none")]
+    resolution: Option<Resolution>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -77,6 +82,23 @@ pub struct Discarded {
 pub struct Other {
     name: String,
     base64: Base64,
+}
+
+impl Other {
+    /// What it holds, if it is the record of a read model.
+    pub fn fed(&self) -> Option<Fed> {
+        self.name.starts_with(MODEL).then(|| read_mark(&self.name, &self.base64.0).ok())?
+    }
+
+    /// The vault's id, if it is the mark that names the vault.
+    pub fn vault(&self) -> Option<&[u8]> {
+        (self.name == VAULT).then_some(&self.base64.0)
+    }
+
+    /// What it holds, if it is the record of purges.
+    fn purges(&self) -> Option<Purges> {
+        (self.name == PURGES).then(|| Purges::decode(Some(&self.base64.0)).ok())?
+    }
 }
 
 /// The marks as they were at one moment, or as a crash could have left them.
@@ -96,13 +118,18 @@ pub async fn read_all(marks: &dyn Marks) -> Result<Vec<Mark>, StoreError> {
             break;
         }
     }
-    all.retain(|name, _| ![DEAD, DISCARDED, LEASE].iter().any(|kind| name.starts_with(kind)));
+    // The first app on another store writes its own leases, aliases and record of the program.
+    all.retain(|name, _| {
+        ![DEAD, DISCARDED, LEASE, ALIAS, PROGRAM, SELECTIONS]
+            .iter()
+            .any(|kind| name.starts_with(kind))
+    });
     all.extend(before);
     all.into_iter().map(|(name, value)| Mark::decode(name, value)).collect()
 }
 
 impl Mark {
-    fn decode(name: String, value: Vec<u8>) -> Result<Self, StoreError> {
+    pub fn decode(name: String, value: Vec<u8>) -> Result<Self, StoreError> {
         let damaged =
             || StoreErrorKind::Damaged.because(format_args!("the mark {name:?} does not decode"));
         let split = |rest: &str| {
@@ -120,7 +147,7 @@ impl Mark {
             Self::Handler(Handler { name: rest.to_owned(), checkpoints: runs.collect() })
         } else if let Some(rest) = name.strip_prefix(DEAD) {
             let (handler, key) = split(rest).ok_or_else(damaged)?;
-            let DeadLetter { key: _, failure, index, parked_at, verdict } =
+            let DeadLetter { key: _, failure, index, parked_at, resolution } =
                 read_mark(&name, &value)?;
             Self::DeadLetter(Letter {
                 handler,
@@ -131,7 +158,7 @@ impl Mark {
                 id: failure.entity.id().to_owned(),
                 reason: failure.reason,
                 parked_at: Text(parked_at),
-                verdict,
+                resolution,
             })
         } else if let Some(rest) = name.strip_prefix(DISCARDED) {
             let (handler, key) = split(rest).ok_or_else(damaged)?;
@@ -155,13 +182,22 @@ impl Mark {
         }
     }
 
+    /// Whether the first release would refuse it, or the commits that come with it.
+    pub fn needs_format_2(&self) -> bool {
+        let Self::Other(other) = self else { return false };
+        other.fed().is_some() || other.vault().is_some() || other.purges().is_some()
+    }
+
     pub fn positions(&self) -> Vec<Position> {
         match self {
             Self::Bookmark(Bookmark { position, .. })
             | Self::DeadLetter(Letter { position, .. })
             | Self::Discarded(Discarded { position, .. }) => vec![position.0],
             Self::Handler(handler) => handler.checkpoints.iter().map(|it| it.position.0).collect(),
-            Self::Other(_) => Vec::new(),
+            Self::Other(other) => match other.purges() {
+                Some(mut purges) => purges.positions_mut().map(|position| *position).collect(),
+                None => other.fed().map(|fed| fed.through).into_iter().collect(),
+            },
         }
     }
 
@@ -182,13 +218,21 @@ impl Mark {
                     position: moved(letter.position.0),
                     entity: EntityKey::new(&letter.aggregate, &letter.id),
                     reason: letter.reason.clone(),
+                    is_unreadable: false,
                 },
                 index: letter.index as usize,
                 parked_at: letter.parked_at.0,
-                verdict: letter.verdict,
+                resolution: letter.resolution,
             }),
             Self::Discarded(it) => encode_record(&(moved(it.position.0), it.index as usize)),
-            Self::Other(other) => other.base64.0.clone(),
+            Self::Other(other) => match (other.fed(), other.purges()) {
+                (Some(fed), _) => encode_record(&fed.imported(moved)),
+                (_, Some(mut purges)) => {
+                    purges.positions_mut().for_each(|position| *position = moved(*position));
+                    encode_record(&purges)
+                }
+                (None, None) => other.base64.0.clone(),
+            },
         }
     }
 
@@ -204,6 +248,11 @@ impl Mark {
                     return Err("its checkpoints must cover the slices 0 to 1023 in order".into());
                 }
             }
+            // The tool of an earlier release exports these, and they hold no position.
+            Self::Other(Other { name, .. })
+                if [PROGRAM, ALIAS, SELECTIONS].iter().any(|kind| name.starts_with(kind)) => {}
+            Self::Other(other) if other.fed().is_some() || other.vault().is_some() => {}
+            Self::Other(other) if other.purges().is_some() => {}
             // A later release may keep positions under such a name, and those must be translated.
             Self::Other(Other { name, .. }) if !name.starts_with(APP) => {
                 return Err(format!(

@@ -6,14 +6,18 @@ mod arguments;
 mod audit;
 mod bookmarks;
 mod commits;
+mod confirm;
+mod erase;
 mod export;
 mod format;
 mod import;
+mod keys;
 mod location;
 mod marks;
 mod output;
 mod problem;
 mod scan;
+mod seal;
 mod spool;
 mod status;
 mod upkeep;
@@ -56,7 +60,7 @@ fn run(Arguments { json, command }: Arguments) -> Result<(), Problem> {
     let mut output = Output::new(json);
     let done = runtime.block_on(async {
         match command {
-            Command::Import(place) => import::run(&place.location, &mut output).await,
+            Command::Import(import) => import::run(&import, &mut output).await,
             Command::Existing(task) => on_existing(&task, &mut output).await,
         }
     });
@@ -74,9 +78,12 @@ async fn on_existing(task: &Task, output: &mut Output) -> Result<(), Problem> {
             Task::History(history) => commits::history(&store, history, output).await,
             Task::Tail(tail) => commits::tail(&store, tail, output).await,
             Task::Bookmarks(bookmarks) => bookmarks::run(&store, bookmarks, output).await,
-            Task::Verify(_) => upkeep::verify(&store, output).await,
+            Task::Verify(verify) => upkeep::verify(&store, verify, output).await,
             Task::Backup(backup) => upkeep::backup(&store, &backup.folder, output).await,
             Task::Export(_) => export::run(&store, output).await,
+            Task::Erase(erase) => erase::subject(&store, erase, output).await,
+            Task::Erasures(erasures) => erase::erasures(&store, erasures, output).await,
+            Task::Keys(asked) => keys::run(&store, asked, output).await,
         }
     };
     let done = done.await;

@@ -4,14 +4,16 @@ use std::fmt::Display;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, BufWriter, Read, Seek, Write};
 
-use encoding_rs_io::DecodeReaderBytesBuilder;
+use encoding_rs_io::{DecodeReaderBytes, DecodeReaderBytesBuilder};
+use foldhash::HashSet;
+use serde::de::DeserializeOwned;
 
 use super::audit::Audit;
-use super::format::{Counts, FORMAT, Line, Record};
+use super::format::{Counts, Line, Record};
 use super::marks::Mark;
 use super::problem::Problem;
-use crate::domain::{decode_record, encode_record};
-use crate::store::Stored;
+use crate::domain::{EntityKey, decode_record, encode_record};
+use crate::store::{Stored, format};
 
 /// The largest commit stays below it, even if each of its bytes needs an escape.
 const LONGEST_LINE: usize = 16 * 1024 * 1024;
@@ -26,13 +28,11 @@ pub struct Spool {
 
 impl Spool {
     pub fn fill(input: impl Read) -> Result<Self, Problem> {
-        let text = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(input);
-        let mut lines = Lines { input: BufReader::new(text), bytes: Vec::new(), number: 0 };
+        let mut lines = Lines::new(input);
         match lines.next()? {
-            Some(Record::Header(header)) if header.format == FORMAT => {}
             Some(Record::Header(header)) => {
-                let found = header.format;
-                return Err(lines.bad(format!("it has format {found}; this tool reads {FORMAT}")));
+                format::readable(header.format.into())
+                    .map_err(|reason| lines.bad(format_args!("it {reason}")))?;
             }
             Some(_) => return Err(lines.bad("the export's first line, its header, is missing")),
             None => return Err(Problem::Input("the input is empty".to_owned())),
@@ -48,7 +48,7 @@ impl Spool {
                 }
                 Some(Record::Commit(record)) => {
                     let stored = Stored::from(*record);
-                    audit.commit(&stored).map_err(|flaw| lines.bad(flaw))?;
+                    audit.commit(&stored, lines.number).map_err(|flaw| lines.bad(flaw))?;
                     write(&mut file, &stored).map_err(unspooled)?;
                 }
                 Some(Record::End(counts)) => break counts,
@@ -56,6 +56,10 @@ impl Spool {
                 None => return Err(lines.bad("the input is cut short here: no `end` follows")),
             }
         };
+        if let Some((number, flaw)) = audit.first_gap() {
+            return Err(bad(format_args!("line {number}"), flaw));
+        }
+        audit.ends_whole().map_err(|flaw| lines.bad(flaw))?;
         let counts = audit.counts;
         if promised != counts {
             return Err(lines.bad(format!("the export had {promised}, but {counts} are here")));
@@ -67,7 +71,49 @@ impl Spool {
             audit.placed(mark).map_err(|flaw| bad(format_args!("line {number}"), flaw))?;
         }
         let file = file.into_inner().map_err(|error| unspooled(error.into_error()))?;
-        Ok(Self { marks: marks.into_iter().map(|(_, mark)| mark).collect(), counts, file })
+        let marks = marks.into_iter().map(|(_, mark)| mark).collect();
+        Self { marks, counts, file }.with_purges_finished(&audit.purged)
+    }
+
+    /// Leaves these entities only their tombstones, since a purge that was cut short, or that ran
+    /// during the export, may have left others. A store numbers events itself, from 1.
+    fn with_purges_finished(self, purged: &HashSet<EntityKey>) -> Result<Self, Problem> {
+        if purged.is_empty() {
+            return Ok(self);
+        }
+        let mut file = BufWriter::new(tempfile::tempfile().map_err(unspooled)?);
+        let mut counts = Counts { marks: self.counts.marks, ..Counts::default() };
+        for stored in self.commits()? {
+            let mut stored = stored?;
+            if stored.commit.is_tombstone() {
+                stored.version = stored.commit.event_count();
+            } else if purged.contains(&stored.entity) {
+                continue;
+            }
+            counts.add(&stored.commit);
+            write(&mut file, &stored).map_err(unspooled)?;
+        }
+        let file = file.into_inner().map_err(|error| unspooled(error.into_error()))?;
+        Ok(Self { counts, file, ..self })
+    }
+
+    /// One that is yet to be given these commits and marks.
+    pub fn empty(counts: Counts) -> Result<Self, Problem> {
+        Ok(Self { marks: Vec::new(), counts, file: tempfile::tempfile().map_err(unspooled)? })
+    }
+
+    pub fn extend<'a>(&mut self, mut all: impl Iterator<Item = &'a Stored>) -> Result<(), Problem> {
+        let mut file = BufWriter::new(&self.file);
+        let written = all.try_for_each(|stored| write(&mut file, stored));
+        written.and_then(|()| file.flush()).map_err(unspooled)
+    }
+
+    /// The id of the exported store's vault, if it has had personal values.
+    pub fn vault(&self) -> Option<Vec<u8>> {
+        self.marks.iter().find_map(|mark| match mark {
+            Mark::Other(other) => other.vault().map(<[u8]>::to_vec),
+            _ => None,
+        })
     }
 
     /// Its commits from the first, with the positions that they had in the exported store.
@@ -100,15 +146,31 @@ fn unspooled(error: io::Error) -> Problem {
     Problem::io(what, error)
 }
 
-struct Lines<R> {
-    input: R,
+/// JSON Lines, in whichever encoding a shell has saved them.
+pub struct Lines<R> {
+    input: BufReader<DecodeReaderBytes<R, Vec<u8>>>,
     bytes: Vec<u8>,
     number: u64,
 }
 
-impl<R: BufRead> Lines<R> {
-    /// The record on the next line that is not blank.
+impl<R: Read> Lines<R> {
+    pub fn new(input: R) -> Self {
+        let text = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(input);
+        Self { input: BufReader::new(text), bytes: Vec::new(), number: 0 }
+    }
+
     fn next(&mut self) -> Result<Option<Record>, Problem> {
+        match self.next_as::<Line>()? {
+            Some(line) if !line.is_intact() => Err(self.bad(
+                "it has changed since it was exported, perhaps by a tool that rounds numbers; \
+                 if the change is meant, remove the line's `check`",
+            )),
+            line => Ok(line.map(|line| line.record)),
+        }
+    }
+
+    /// The next line that is not blank.
+    pub fn next_as<T: DeserializeOwned>(&mut self) -> Result<Option<T>, Problem> {
         loop {
             self.bytes.clear();
             let mut input = (&mut self.input).take(LONGEST_LINE as u64 + 1);
@@ -126,12 +188,12 @@ impl<R: BufRead> Lines<R> {
         }
     }
 
-    fn parse(&self) -> Result<Record, Problem> {
+    fn parse<T: DeserializeOwned>(&self) -> Result<T, Problem> {
         let text = str::from_utf8(&self.bytes).ok().filter(|text| !text.contains('\0'));
         let text = text.ok_or_else(|| {
             self.bad("it is not text in UTF-8, nor in UTF-16 with a byte-order mark")
         })?;
-        let line: Line = serde_json::from_str(text.trim_ascii_end()).map_err(|error| {
+        serde_json::from_str(text.trim_ascii_end()).map_err(|error| {
             let reason = error.to_string();
             let reason = reason.rsplit_once(" at line ").map_or(&*reason, |(reason, _)| reason);
             if error.is_eof() {
@@ -141,18 +203,11 @@ impl<R: BufRead> Lines<R> {
             } else {
                 bad(format_args!("line {}, column {}", self.number, error.column().max(1)), reason)
             }
-        })?;
-        if !line.is_intact() {
-            return Err(self.bad(
-                "it has changed since it was exported, perhaps by a tool that rounds numbers; \
-                 if the change is meant, remove the line's `check`",
-            ));
-        }
-        Ok(line.record)
+        })
     }
 
-    fn bad(&self, reason: impl Display) -> Problem {
-        bad(format_args!("line {}", self.number), reason)
+    pub fn bad(&self, reason: impl Display) -> Problem {
+        bad(format_args!("line {}", self.number.max(1)), reason)
     }
 }
 

@@ -1,14 +1,17 @@
 //! Checking a store, and copying one.
 
 use std::collections::BTreeMap;
+use std::fmt::Display;
 
 use futures::{StreamExt, TryStreamExt, stream};
 use serde::Serialize;
 use serde::de::IgnoredAny;
 use serde_json::json;
 
+use super::arguments::Verify;
 use super::audit::Audit;
 use super::format::Counts;
+use super::keys::{self, KeyCheck};
 use super::output::{Output, progress};
 use super::problem::Problem;
 use super::scan::Scan;
@@ -30,9 +33,16 @@ struct Verified {
 struct Tally {
     entities: u64,
     events: u64,
+    /// These and their events are not counted above.
+    #[serde(skip_serializing_if = "is_zero")]
+    purged: u64,
 }
 
-pub async fn verify(store: &Store, output: &mut Output) -> Result<(), Problem> {
+fn is_zero(count: &u64) -> bool {
+    *count == 0
+}
+
+pub async fn verify(store: &Store, asked: &Verify, output: &mut Output) -> Result<(), Problem> {
     let marks = marks::read_all(&*store.marks).await?;
     let end = store.journal.end().await?;
     let in_mark = |name, flaw| Problem::Unsound(format!("the mark {name:?} is damaged: {flaw}"));
@@ -40,32 +50,52 @@ pub async fn verify(store: &Store, output: &mut Output) -> Result<(), Problem> {
     for mark in &marks {
         audit.mark(mark).map_err(|flaw| in_mark(mark.name(), flaw))?;
     }
+    let mut keys = KeyCheck::new(store, !asked.without_keys).await?;
     let bar = progress("reading commits", Some(end.get()));
-    let mut scan = Scan::new(store, Position::START, end);
+    let mut scan = Scan::new(store, Position::START, end).then_tombstones();
     while let Some(stored) = scan.next().await? {
-        audit.commit(&stored).and_then(|()| Ok(check_events(&stored)?)).map_err(|flaw| {
-            Problem::Unsound(format!("the commit at {} is damaged: {flaw}", stored.position))
-        })?;
+        let checked = audit.commit(&stored, stored.position.get());
+        checked
+            .and_then(|()| Ok(check_events(&stored)?))
+            .map_err(|flaw| in_commit(stored.position, flaw))?;
+        keys.commit(&stored).await?;
         bar.set_position(stored.position.get());
     }
     drop(bar);
+    if let Some((position, flaw)) = audit.first_gap() {
+        return Err(in_commit(Position::new(*position), flaw));
+    }
+    audit
+        .ends_whole()
+        .map_err(|flaw| Problem::Unsound(format!("the journal is damaged: {flaw}")))?;
     for mark in &marks {
         audit.placed(mark).map_err(|flaw| in_mark(mark.name(), flaw))?;
     }
     check_heads(store, &audit, end).await?;
+    keys.finish().await?;
 
     let (counts, mut aggregates) = (audit.counts, BTreeMap::<_, Tally>::new());
     for (entity, head) in &audit.heads {
         let tally = aggregates.entry(entity.aggregate().to_owned()).or_default();
-        (tally.entities, tally.events) = (tally.entities + 1, tally.events + head.version);
+        match audit.purged.contains(entity) {
+            true => tally.purged += 1,
+            false => {
+                (tally.entities, tally.events) = (tally.entities + 1, tally.events + head.version)
+            }
+        }
     }
     if output.is_json {
         return output.json(&Verified { counts, end, aggregates });
     }
     output.line(format_args!("the store is sound: {counts}, up to {end}"))?;
-    let row =
-        |(name, tally): (_, Tally)| [name, tally.entities.to_string(), tally.events.to_string()];
-    output.table(["AGGREGATE", "ENTITIES", "EVENTS"], aggregates.into_iter().map(row))
+    let row = |(name, Tally { entities, events, purged })| {
+        [name, entities.to_string(), events.to_string(), purged.to_string()]
+    };
+    output.table(["AGGREGATE", "ENTITIES", "EVENTS", "PURGED"], aggregates.into_iter().map(row))
+}
+
+fn in_commit(position: Position, flaw: impl Display) -> Problem {
+    Problem::Unsound(format!("the commit at {position} is damaged: {flaw}"))
 }
 
 /// Bincode has no form that can be checked without its type.
@@ -110,5 +140,6 @@ pub async fn backup(store: &Store, folder: &str, output: &mut Output) -> Result<
     let bar = progress("copying", None);
     let end = store.backup(location::folder(folder)?).await?;
     drop(bar);
+    keys::remind(store).await?;
     output.result(&json!({ "end": end }), format_args!("the copy is whole, and ends at {end}"))
 }

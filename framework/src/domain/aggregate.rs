@@ -4,11 +4,11 @@ use std::fmt::{self, Debug, Display};
 use std::str::FromStr;
 use std::time::Duration;
 
-use compact_str::CompactString;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use smol_str::SmolStr;
 
-use super::{Codec, Event};
+use super::{Codec, Event, Revision, round_trip};
 
 /// A type with its rules. The default value is an entity to which nothing has happened yet.
 #[diagnostic::on_unimplemented(
@@ -18,8 +18,12 @@ use super::{Codec, Event};
 pub trait Aggregate:
     Default + Clone + Serialize + DeserializeOwned + Send + Sync + 'static
 {
-    /// The name under which its entities are stored.
+    /// The name under which its entities are stored. It is the first that it had, which the derive
+    /// takes from `was` after a rename.
     const NAME: &'static str;
+
+    /// Its present name, if it has been renamed.
+    const RENAMED_TO: Option<&'static str> = None;
 
     /// How its snapshots, timers and the outcomes of keyed commands are stored.
     const CODEC: Codec = Codec::MessagePack;
@@ -33,6 +37,13 @@ pub trait Aggregate:
     /// The revision of [`tags`](Self::tags), or 0 if it computes none. Events stored under
     /// another revision have their tags computed again when something selects by tag.
     const TAGS_REVISION: u16 = 0;
+
+    /// The revision of its [`Timer`](Self::Timer), and how pending timers of earlier ones are read.
+    const TIMER_REVISION: Revision = Revision::FIRST;
+
+    /// The revision of its [`Rejection`](Self::Rejection), and how those are read that keyed
+    /// commands stored under earlier ones.
+    const REJECTION_REVISION: Revision = Revision::FIRST;
 
     /// What tells its entities apart.
     type Id: Id;
@@ -63,6 +74,14 @@ pub trait Evolve: Aggregate {
     fn evolve(&mut self, event: &Self::Event);
 }
 
+/// Encodes a state for a snapshot, unless it would not read back equal.
+pub(crate) fn encode_state<A: Aggregate>(state: &A) -> Result<Vec<u8>, String> {
+    let (mut out, (differs, converted)) = (Vec::new(), A::SNAPSHOTS.comparison);
+    let copy = const { A::CODEC.encoder() }.read_back(state, &mut out)?;
+    round_trip::compare(A::CODEC, state, &copy)?;
+    if differs(state, &copy) { Err(round_trip::unseen_difference(converted)) } else { Ok(out) }
+}
+
 /// An entity's id: any type whose text form parses back to it. `#[derive(Id)]` makes a newtype one.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot be an entity's id",
@@ -85,8 +104,8 @@ pub enum NoTimer {}
 /// Names one entity, whatever its type.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct EntityKey {
-    aggregate: CompactString,
-    id: CompactString,
+    aggregate: SmolStr,
+    id: SmolStr,
 }
 
 impl EntityKey {
@@ -96,8 +115,8 @@ impl EntityKey {
     }
 
     pub(crate) fn of<A: Aggregate>(id: &A::Id) -> Self {
-        let id = compact_str::format_compact!("{id}");
-        Self { aggregate: CompactString::const_new(A::NAME), id }
+        let id = smol_str::format_smolstr!("{id}");
+        Self { aggregate: SmolStr::new_static(A::NAME), id }
     }
 
     /// The aggregate's name.
@@ -124,12 +143,28 @@ pub struct SnapshotPolicy<A: Aggregate> {
     pub(crate) after: Option<Duration>,
     pub(crate) when: Option<fn(&A, &A::Event) -> bool>,
     pub(crate) on_passivation: bool,
+    pub(crate) allows_skipped: bool,
+    /// The field that serde skips, for which this policy has been made [`never`](Self::never).
+    pub(crate) skipped: Option<&'static str>,
+    pub(crate) comparison: Comparison<A>,
 }
+
+/// Whether two states are known to differ, and the fields that serde converts.
+type Comparison<A> = (fn(&A, &A) -> bool, &'static [&'static str]);
 
 impl<A: Aggregate> SnapshotPolicy<A> {
     /// No snapshots, until a condition is added.
     pub const fn never() -> Self {
-        Self { revision: 1, every: None, after: None, when: None, on_passivation: false }
+        Self {
+            revision: 1,
+            every: None,
+            after: None,
+            when: None,
+            on_passivation: false,
+            allows_skipped: false,
+            skipped: None,
+            comparison: (|_, _| false, &[]),
+        }
     }
 
     /// The policy of an aggregate that states none: every 500 events.
@@ -152,15 +187,50 @@ impl<A: Aggregate> SnapshotPolicy<A> {
         Self { when: Some(predicate), ..self }
     }
 
-    /// When the entity's actor stops because it is idle, crowded out or shut down.
+    /// When the entity leaves memory, because it is unused or evicted, or the app shuts down.
     pub const fn on_passivation(self) -> Self {
         Self { on_passivation: true, ..self }
     }
 
-    /// Sets the state's revision. Raise it when the state's fields or `evolve` change:
-    /// snapshots of any other revision are passed over.
+    /// Sets the state's revision. Raise it when `evolve` changes: snapshots of any other revision
+    /// are passed over, and mirrors and views with states are rebuilt.
     pub const fn revision(self, revision: u32) -> Self {
         Self { revision, ..self }
+    }
+
+    /// Takes snapshots although the state has fields that serde skips. They are lost each time an
+    /// entity is loaded from one, so no decision may depend on them.
+    pub const fn allow_skipped(self) -> Self {
+        Self { allows_skipped: true, ..self }
+    }
+
+    /// The derive calls this, with `!=` if the state has that.
+    #[doc(hidden)]
+    pub const fn compared(
+        self,
+        differs: fn(&A, &A) -> bool,
+        converted: &'static [&'static str],
+    ) -> Self {
+        if self.allows_skipped { self } else { Self { comparison: (differs, converted), ..self } }
+    }
+
+    /// The derive calls this last, for each field that serde skips.
+    #[doc(hidden)]
+    pub const fn skipping<T>(self, field: &'static str) -> Self {
+        match self.allows_skipped || self.is_never() || size_of::<T>() == 0 {
+            true => self,
+            false => Self { revision: self.revision, skipped: Some(field), ..Self::never() },
+        }
+    }
+
+    /// The least version at which an entity can have a snapshot, if each of its commits has events.
+    pub(crate) const fn first_version(&self) -> u64 {
+        let is_irregular = self.after.is_some() || self.when.is_some() || self.on_passivation;
+        match self.every {
+            _ if is_irregular => 0,
+            Some(every) => every,
+            None => u64::MAX,
+        }
     }
 
     pub(crate) const fn is_never(&self) -> bool {

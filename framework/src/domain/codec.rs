@@ -5,7 +5,7 @@ use bincode::de::read::{Reader, SliceReader};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer, Serialize};
 
-use super::{Invalid, limits, nesting};
+use super::{Invalid, limits, measure, round_trip};
 
 /// How an application's values are stored. Each record names its own, so they can be mixed.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -21,13 +21,14 @@ pub enum Codec {
 }
 
 /// Something that takes a value from whichever deserializer a codec uses.
-pub(super) trait Reading<T> {
+pub(super) trait Seed<T> {
     fn read<'de, D: Deserializer<'de>>(self, from: D) -> Result<T, D::Error>;
 }
 
-struct Whole;
+#[derive(Clone, Copy)]
+pub(super) struct Whole;
 
-impl<T: DeserializeOwned> Reading<T> for Whole {
+impl<T: DeserializeOwned> Seed<T> for Whole {
     fn read<'de, D: Deserializer<'de>>(self, from: D) -> Result<T, D::Error> {
         T::deserialize(from)
     }
@@ -38,43 +39,83 @@ const fn bincode_within<const BYTES: usize>() -> Configuration<LittleEndian, Var
     standard().with_limit()
 }
 
-impl Codec {
-    pub(crate) fn encode(self, value: &impl Serialize) -> Result<Vec<u8>, String> {
+/// One codec's code for one type.
+///
+/// Make it in a `const` block. Then the application's crate compiles only the codec that the type
+/// declares, and not all three. Decoding needs them all, since stored values may be in any.
+pub(crate) struct Encoder<T> {
+    pub(super) codec: Codec,
+    write: fn(&T, &mut Vec<u8>) -> Result<(), String>,
+}
+
+impl<T: Serialize> Encoder<T> {
+    pub fn encode(&self, value: &T) -> Result<Vec<u8>, String> {
         let mut out = Vec::with_capacity(40);
-        self.encode_into(value, &mut out).map(|()| out)
+        self.encode_into(value, &mut out)?;
+        Ok(out)
     }
 
-    pub(crate) fn encode_into(
-        self,
-        value: &impl Serialize,
-        out: &mut Vec<u8>,
-    ) -> Result<(), String> {
-        nesting::check(value)?;
-        match self {
-            Self::MessagePack => rmp_serde::encode::write_named(out, value).map_err(text)?,
-            Self::Json => serde_json::to_writer(out, value).map_err(text)?,
-            Self::Bincode => {
-                bincode::serde::encode_into_std_write(value, out, standard()).map_err(text)?;
+    fn encode_into(&self, value: &T, out: &mut Vec<u8>) -> Result<(), String> {
+        measure::check_nesting(value)?;
+        (self.write)(value, out)
+    }
+
+    /// Encodes a value, and makes sure that it reads back equal.
+    pub fn encode_checked(&self, value: &T) -> Result<Vec<u8>, Invalid>
+    where
+        T: DeserializeOwned,
+    {
+        let mut out = Vec::with_capacity(40);
+        let reason = match self.read_back(value, &mut out) {
+            Ok(copy) => match round_trip::compare(self.codec, value, &copy) {
+                Ok(()) => return Ok(out),
+                Err(reason) => reason,
+            },
+            Err(reason) => reason,
+        };
+        Err(Invalid::unstorable(std::any::type_name::<T>(), reason))
+    }
+
+    /// Appends a value to `out`, and gives what that decodes to.
+    pub fn read_back(&self, value: &T, out: &mut Vec<u8>) -> Result<T, String>
+    where
+        T: DeserializeOwned,
+    {
+        let (codec, start) = (self.codec, out.len());
+        if let Err(reason) = self.encode_into(value, out) {
+            return Err(round_trip::unencodable(codec, value, reason));
+        }
+        match codec.decode(&out[start..]) {
+            Ok(copy) => Ok(copy),
+            Err(_) => {
+                let decode = |bytes: &[u8]| codec.decode::<T>(bytes).err();
+                Err(round_trip::undecodable(codec, value, &out[start..], &decode))
             }
         }
-        Ok(())
+    }
+}
+
+impl Codec {
+    pub(crate) const fn encoder<T: Serialize>(self) -> Encoder<T> {
+        let write: fn(&T, &mut Vec<u8>) -> Result<(), String> = match self {
+            Self::MessagePack => {
+                |value, out| rmp_serde::encode::write_named(out, value).map_err(text)
+            }
+            Self::Json => |value, out| serde_json::to_writer(out, value).map_err(text),
+            Self::Bincode => |value, out| {
+                bincode::serde::encode_into_std_write(value, out, standard())
+                    .map(drop)
+                    .map_err(text)
+            },
+        };
+        Encoder { codec: self, write }
     }
 
     pub(crate) fn decode<T: DeserializeOwned>(self, bytes: &[u8]) -> Result<T, String> {
         self.decode_with(bytes, Whole)
     }
 
-    /// Encodes a value, and makes sure that it decodes again.
-    pub(crate) fn encode_checked<T>(self, value: &T) -> Result<Vec<u8>, Invalid>
-    where
-        T: Serialize + DeserializeOwned,
-    {
-        self.encode(value)
-            .and_then(|bytes| self.decode::<T>(&bytes).map(|_| bytes))
-            .map_err(|reason| Invalid::unstorable(std::any::type_name::<T>(), reason))
-    }
-
-    pub(super) fn decode_with<T>(self, bytes: &[u8], how: impl Reading<T>) -> Result<T, String> {
+    pub(super) fn decode_with<T>(self, bytes: &[u8], how: impl Seed<T>) -> Result<T, String> {
         match self {
             Self::MessagePack => {
                 let mut from = rmp_serde::Deserializer::from_read_ref(bytes);

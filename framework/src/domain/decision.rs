@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::{Aggregate, Event, Evolve, Metadata, NoTimer, Timestamp};
+use super::{Aggregate, Event, Evolve, Metadata, NoTimer, Revision, Timestamp};
 
 /// How an aggregate answers commands of type `C`.
 #[diagnostic::on_unimplemented(
@@ -10,6 +10,10 @@ use super::{Aggregate, Event, Evolve, Metadata, NoTimer, Timestamp};
     note = "write `impl Decide<{C}> for {Self}`"
 )]
 pub trait Decide<C>: Evolve {
+    /// The revision of its [`Reply`](Self::Reply), and how those are read that keyed commands
+    /// stored under earlier ones.
+    const REPLY_REVISION: Revision = Revision::FIRST;
+
     /// What the sender is told when the command is accepted.
     type Reply: Send + 'static;
 
@@ -61,6 +65,7 @@ pub type Decision<A, Reply = ()> = Result<Effect<A, Reply>, <A as Aggregate>::Re
 pub struct Effect<A: Aggregate, Reply = ()> {
     pub(crate) events: Vec<A::Event>,
     pub(crate) timers: Vec<TimerEffect<A>>,
+    pub(crate) closes: bool,
     pub(crate) reply: Reply,
 }
 
@@ -71,6 +76,7 @@ impl<A: Aggregate, Reply: fmt::Debug> fmt::Debug for Effect<A, Reply> {
         f.debug_struct("Effect")
             .field("events", &events)
             .field("timers", &timers)
+            .field("closes", &self.closes)
             .field("reply", &self.reply)
             .finish()
     }
@@ -89,7 +95,7 @@ pub fn emit<A: Aggregate>(event: A::Event) -> Effect<A> {
 
 /// An effect that stores these events, in order.
 pub fn emit_all<A: Aggregate>(events: impl IntoIterator<Item = A::Event>) -> Effect<A> {
-    Effect { events: events.into_iter().collect(), timers: Vec::new(), reply: () }
+    Effect { events: events.into_iter().collect(), timers: Vec::new(), closes: false, reply: () }
 }
 
 /// An effect that stores no event.
@@ -100,7 +106,7 @@ pub fn reply<A: Aggregate, Reply>(reply: Reply) -> Effect<A, Reply> {
 impl<A: Aggregate> Effect<A> {
     /// Sets the reply.
     pub fn reply<Reply>(self, reply: Reply) -> Effect<A, Reply> {
-        Effect { events: self.events, timers: self.timers, reply }
+        Effect { events: self.events, timers: self.timers, closes: self.closes, reply }
     }
 }
 
@@ -116,5 +122,11 @@ impl<A: Aggregate, Reply> Effect<A, Reply> {
     pub fn cancel(mut self, key: impl Into<String>) -> Self {
         self.timers.push(TimerEffect { key: key.into(), set: None });
         self
+    }
+
+    /// Makes this the entity's last commit. All its timers are cancelled, and later commands fail
+    /// with [`Closed`](crate::Invalid::Closed). Closing takes one version, after the events.
+    pub fn close(self) -> Self {
+        Self { closes: true, ..self }
     }
 }

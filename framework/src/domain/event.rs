@@ -19,6 +19,10 @@ pub trait Event: Clone + Serialize + DeserializeOwned + Send + Sync + 'static {
     /// How new events are stored. Older ones are read with the codec that wrote them.
     const CODEC: Codec = Codec::MessagePack;
 
+    /// The derive turns this off for a type without upcasters, which then compiles to less.
+    #[doc(hidden)]
+    const MAY_UPCAST: bool = true;
+
     /// This event's element of [`KINDS`](Self::KINDS).
     fn kind(&self) -> &'static EventKind;
 
@@ -77,12 +81,43 @@ pub struct Fact<'a, A: Aggregate> {
     pub event: &'a A::Event,
     /// The event's number in its entity, from 1.
     pub version: u64,
+    /// Its place among the events into which an upcaster has [split](Upcaster::splitting) a stored
+    /// one, from 0. They all have that one's version. For any other event it is 0.
+    pub part: usize,
     /// Its commit's place in the journal.
     pub position: Position,
     /// When its command was decided.
     pub time: Timestamp,
     /// Its command's metadata.
     pub metadata: &'a Metadata,
+    /// The entity's states before and after it, for a projection that asks for them.
+    pub(crate) states: Option<(&'a A, &'a A)>,
+}
+
+const NO_STATES: &str = "a fact has its entity's states only under `#[projection(states)]`";
+
+impl<'a, A: Aggregate> Fact<'a, A> {
+    /// The entity's state just before this event.
+    ///
+    /// # Panics
+    ///
+    /// Unless the fact was given to a projection with [`STATES`](crate::Projection::STATES).
+    #[track_caller]
+    pub fn before(&self) -> &'a A {
+        let Some((before, _)) = self.states else { panic!("{NO_STATES}") };
+        before
+    }
+
+    /// The entity's state just after this event.
+    ///
+    /// # Panics
+    ///
+    /// Unless the fact was given to a projection with [`STATES`](crate::Projection::STATES).
+    #[track_caller]
+    pub fn after(&self) -> &'a A {
+        let Some((_, after)) = self.states else { panic!("{NO_STATES}") };
+        after
+    }
 }
 
 impl<A: Aggregate<Event: fmt::Debug>> fmt::Debug for Fact<'_, A> {
@@ -91,6 +126,7 @@ impl<A: Aggregate<Event: fmt::Debug>> fmt::Debug for Fact<'_, A> {
             .field("id", &self.id.to_string())
             .field("event", self.event)
             .field("version", &self.version)
+            .field("part", &self.part)
             .field("position", &self.position)
             .field("time", &self.time)
             .field("metadata", self.metadata)

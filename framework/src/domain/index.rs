@@ -1,14 +1,16 @@
 //! Secondary indexes over a projection's rows.
 
+use std::any::Any;
 use std::fmt;
+use std::marker::PhantomData;
 
 use super::{Key, encode_key};
 
 /// A function from a row to the values under which a query finds it.
 ///
 /// No value makes the index partial, a tuple compound, and several multi-valued. List it in
-/// [`Projection::indexes`](super::Projection::indexes). Adding or removing an index rebuilds the
-/// view; after changing its function, raise the projection's revision.
+/// [`Projection::indexes`](super::Projection::indexes). Adding or removing an index, or changing
+/// its type, rebuilds the view; after changing its function, raise the projection's revision.
 pub struct Index<P, K> {
     pub(crate) name: &'static str,
     values: fn(&P) -> Vec<K>,
@@ -35,22 +37,36 @@ impl<P, K> fmt::Debug for Index<P, K> {
     }
 }
 
-type EncodedValues<P> = dyn Fn(&P) -> Vec<Vec<u8>> + Send + Sync;
+type EncodedValues = dyn Fn(&dyn Any) -> Vec<Vec<u8>> + Send + Sync;
+
+/// An index without its types. It must be given rows of its own projection.
+pub(crate) struct IndexFn {
+    pub name: &'static str,
+    pub values: Box<EncodedValues>,
+    pub outline: fn() -> String,
+}
 
 /// An [`Index`] of any value type. Make one with `into()`.
 pub struct AnyIndex<P> {
-    pub(crate) name: &'static str,
-    pub(crate) values: Box<EncodedValues<P>>,
+    pub(crate) erased: IndexFn,
+    rows: PhantomData<fn(&P)>,
 }
 
 impl<P: 'static, K: Key> From<Index<P, K>> for AnyIndex<P> {
     fn from(Index { name, values }: Index<P, K>) -> Self {
-        Self { name, values: Box::new(move |row| values(row).iter().map(encode_key).collect()) }
+        let values = Box::new(move |row: &dyn Any| {
+            encode_all(values(row.downcast_ref().expect("an index gets rows of its own type")))
+        });
+        Self { erased: IndexFn { name, values, outline: K::key_outline }, rows: PhantomData }
     }
+}
+
+fn encode_all<K: Key>(values: Vec<K>) -> Vec<Vec<u8>> {
+    values.iter().map(encode_key).collect()
 }
 
 impl<P> fmt::Debug for AnyIndex<P> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("AnyIndex").field(&self.name).finish()
+        f.debug_tuple("AnyIndex").field(&self.erased.name).finish()
     }
 }

@@ -41,6 +41,37 @@ pub enum Invalid {
         /// The version that the entity has.
         actual: u64,
     },
+    /// A [checked](crate::Sending::check_payload) command differs from the one that first used its
+    /// key, and has not run.
+    #[error("the key {key:?} was first used for another command: send this one under a new key")]
+    #[non_exhaustive]
+    KeyReused {
+        /// The command's key.
+        key: String,
+    },
+    /// A decision has a new personal value about a subject that has been erased.
+    #[error(
+        "the subject {subject:?} has been erased, and nothing is stored about it until it is readmitted"
+    )]
+    #[non_exhaustive]
+    SubjectErased {
+        /// The subject.
+        subject: String,
+    },
+    /// The entity has been [closed](crate::Effect::close). It can still be read.
+    #[error("{entity} is closed, and takes no more commands")]
+    #[non_exhaustive]
+    Closed {
+        /// The entity that was addressed.
+        entity: EntityKey,
+    },
+    /// The entity has been [purged](crate::App::purge).
+    #[error("{entity} has been purged: its history is gone, and its id cannot be used again")]
+    #[non_exhaustive]
+    Purged {
+        /// The entity that was addressed.
+        entity: EntityKey,
+    },
     /// The application's code panicked.
     #[error("{during} panicked: {message}")]
     #[non_exhaustive]
@@ -50,7 +81,7 @@ pub enum Invalid {
         /// The panic's message.
         message: String,
     },
-    /// A value could not be encoded, or could not be decoded once encoded.
+    /// A value could not be encoded, or would not be read back as it is.
     #[error("{what} cannot be stored: {reason}")]
     #[non_exhaustive]
     Unstorable {
@@ -62,7 +93,7 @@ pub enum Invalid {
     /// A stored event does not decode.
     #[error(transparent)]
     Unreadable(Box<Unreadable>),
-    /// A stored row or timer does not decode as the program's type.
+    /// A stored row, timer or outcome does not decode as the program's type.
     #[error("{what} does not decode: {reason}")]
     #[non_exhaustive]
     Undecodable {
@@ -83,6 +114,11 @@ pub enum Invalid {
 }
 
 impl Invalid {
+    /// Whether it is about something stored, which another release of the program may be able to read.
+    pub(crate) fn is_unreadable(&self) -> bool {
+        matches!(self, Self::Unreadable(_) | Self::Undecodable { .. })
+    }
+
     pub(crate) fn malformed(what: &'static str, reason: impl Display) -> Self {
         Self::Malformed { what, reason: reason.to_string() }
     }
@@ -123,5 +159,9 @@ pub struct Unreadable {
 ///
 /// The caller must discard whatever `code` could have left half changed.
 pub(crate) fn guarded<T>(during: &'static str, code: impl FnOnce() -> T) -> Result<T, Invalid> {
-    catch_unwind(AssertUnwindSafe(code)).map_err(|payload| Invalid::panicked(during, &*payload))
+    // `map_err` would be two more functions to compile for each caller.
+    match catch_unwind(AssertUnwindSafe(code)) {
+        Ok(value) => Ok(value),
+        Err(payload) => Err(Invalid::panicked(during, &*payload)),
+    }
 }

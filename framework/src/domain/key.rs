@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use super::Timestamp;
+use super::{Outline, Timestamp};
 
 /// A row's key or an index's value.
 ///
@@ -19,6 +19,12 @@ pub trait Key: Clone + Send + Sync + 'static {
 
     /// Takes one key from the front of `bytes`, or gives `None` if there is none.
     fn decode(bytes: &mut &[u8]) -> Option<Self>;
+
+    /// Describes its encoding. A view is rebuilt when this changes for its key or for an index.
+    #[doc(hidden)]
+    fn key_outline() -> String {
+        Outline::UNKNOWN.to_owned()
+    }
 }
 
 pub(crate) fn encode_key(key: &impl Key) -> Vec<u8> {
@@ -45,6 +51,10 @@ pub(crate) fn encode_text(text: &str, out: &mut Vec<u8>) {
 }
 
 impl Key for String {
+    fn key_outline() -> String {
+        "text".to_owned()
+    }
+
     fn encode(&self, out: &mut Vec<u8>) {
         encode_text(self, out);
         out.push(0);
@@ -62,6 +72,10 @@ impl Key for String {
 macro_rules! integer_keys {
     ($($integer:ty),*) => {$(
         impl Key for $integer {
+            fn key_outline() -> String {
+                stringify!($integer).to_owned()
+            }
+
             fn encode(&self, out: &mut Vec<u8>) {
                 out.extend((self ^ Self::MIN).to_be_bytes());
             }
@@ -77,6 +91,10 @@ macro_rules! integer_keys {
 integer_keys!(u8, u16, u32, u64, u128, i8, i16, i32, i64, i128);
 
 impl Key for bool {
+    fn key_outline() -> String {
+        "bool".to_owned()
+    }
+
     fn encode(&self, out: &mut Vec<u8>) {
         out.push(u8::from(*self));
     }
@@ -87,6 +105,10 @@ impl Key for bool {
 }
 
 impl Key for Timestamp {
+    fn key_outline() -> String {
+        "time".to_owned()
+    }
+
     fn encode(&self, out: &mut Vec<u8>) {
         self.as_micros().encode(out);
     }
@@ -97,6 +119,10 @@ impl Key for Timestamp {
 }
 
 impl<K: Key> Key for Option<K> {
+    fn key_outline() -> String {
+        "optional ".to_owned() + &K::key_outline()
+    }
+
     fn encode(&self, out: &mut Vec<u8>) {
         self.is_some().encode(out);
         if let Some(key) = self {
@@ -110,6 +136,10 @@ impl<K: Key> Key for Option<K> {
 }
 
 impl<K: Key> Key for Reverse<K> {
+    fn key_outline() -> String {
+        "reversed ".to_owned() + &K::key_outline()
+    }
+
     fn encode(&self, out: &mut Vec<u8>) {
         let start = out.len();
         self.0.encode(out);
@@ -127,6 +157,10 @@ impl<K: Key> Key for Reverse<K> {
 
 /// The key of a projection that has a single row.
 impl Key for () {
+    fn key_outline() -> String {
+        "()".to_owned()
+    }
+
     fn encode(&self, _: &mut Vec<u8>) {}
 
     fn decode(_: &mut &[u8]) -> Option<Self> {
@@ -137,6 +171,10 @@ impl Key for () {
 macro_rules! tuple_keys {
     ($(($($part:ident $at:tt),+))*) => {$(
         impl<$($part: Key),+> Key for ($($part,)+) {
+            fn key_outline() -> String {
+                format!("({})", [$($part::key_outline()),+].join(", "))
+            }
+
             fn encode(&self, out: &mut Vec<u8>) {
                 $(self.$at.encode(out);)+
             }

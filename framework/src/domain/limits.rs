@@ -5,7 +5,7 @@ use super::Invalid;
 
 /// Bytes in the name of an aggregate, event, projection, index or handler.
 pub const NAME: usize = 64;
-/// Bytes in an entity's id, a timer's or a handler's key, or a bookmark's name.
+/// Bytes in an entity's id, a subject, a timer's or a handler's key, or a bookmark's name.
 pub const ID: usize = 256;
 /// Bytes in the key given to `once`.
 pub const COMMAND_KEY: usize = 1024;
@@ -19,12 +19,16 @@ pub const TAGS_PER_EVENT: usize = 64;
 pub const METADATA: usize = 16 * 1024;
 /// Bytes in one encoded event.
 pub const EVENT: usize = 768 * 1024;
-/// Bytes in all that one command stores. It fits the default message size of NATS.
+/// Bytes in all that one command or transaction stores. It fits the default message size of NATS.
 pub const COMMIT: usize = 960 * 1024;
 /// Events from one command.
 pub const EVENTS_PER_COMMIT: usize = 10_000;
+/// Entities in one transaction.
+pub const PARTICIPANTS: usize = 1000;
 /// Pending timers of one entity.
 pub const TIMERS_PER_ENTITY: usize = 10_000;
+/// Aliases that have been asked for in the name of one subject.
+pub const ALIASES_PER_SUBJECT: usize = 1024;
 /// Bytes in one encoded row.
 pub const ROW: usize = 4 * 1024 * 1024;
 /// Rows that one event touches in one projection.
@@ -33,8 +37,15 @@ pub const ROWS_PER_EVENT: usize = 10_000;
 pub const INDEX_VALUES_PER_ROW: usize = 10_000;
 /// Rows in one page of a query, and keys in one `get_many`.
 pub const PAGE: usize = 100_000;
+/// Rows that a query's filters, or a search, pass over, unless it sets its own `scan_limit`.
+pub const SCAN: usize = 100_000;
+/// Bytes in the text of a search.
+pub const SEARCH: usize = 1024;
 /// Bytes in a snapshot. A larger state is not snapshotted, and loads by replay.
 pub const SNAPSHOT: usize = 32 * 1024 * 1024;
+/// Bytes of memory for an entity's states before and after all the events of one commit, in a
+/// projection that sees them.
+pub const STATES_PER_COMMIT: usize = 256 * 1024 * 1024;
 /// Levels of nesting in a stored value. A deeper one is [`Invalid::Unstorable`].
 pub const NESTING: usize = 100;
 /// Shards of one projection or handler.

@@ -8,15 +8,20 @@ mod index;
 mod invalid;
 mod key;
 pub mod limits;
+mod measure;
 mod metadata;
-mod nesting;
+mod outline;
+pub(crate) mod personal;
 mod position;
 mod printed;
 mod projection;
+pub(crate) mod round_trip;
 mod slice;
 mod time;
+mod transaction;
 mod upcast;
 mod variant;
+mod word;
 
 pub use aggregate::{Aggregate, EntityKey, Evolve, Id, NoRejection, NoTimer, SnapshotPolicy};
 pub use codec::Codec;
@@ -30,12 +35,23 @@ pub use position::Position;
 pub use projection::{OnFailure, Project, Projection, Route, Row, Sources};
 pub use slice::{Slice, Slices};
 pub use time::Timestamp;
-pub use upcast::Upcaster;
+pub use transaction::TransactionPart;
+pub use upcast::{Revision, Upcaster};
+pub use word::Word;
 
+pub(crate) use aggregate::encode_state;
 pub(crate) use codec::{decode_record, encode_record, encode_record_into, seal, unseal};
 pub(crate) use decision::TimerEffect;
+pub(crate) use index::IndexFn;
 pub(crate) use invalid::guarded;
 pub(crate) use key::{decode_key, encode_key, encode_text, successor};
-pub(crate) use upcast::{Payload, decode_event, encode_event};
+pub(crate) use measure::memory_of;
+pub(crate) use outline::{AggregateOutline, Digest, Outline, Pack, Trace, pack, trace};
+pub(crate) use upcast::without_revision;
+pub(crate) use upcast::{
+    Encoded, Payload, ValueCodec, check_revisions, check_upcasters, decode_event, encode_event,
+    has_upcaster,
+};
 #[cfg(feature = "axum")]
 pub(crate) use variant::Fields;
+pub(crate) use word::words_of;

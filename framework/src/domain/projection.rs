@@ -19,7 +19,8 @@ pub trait Projection:
     /// The name under which its rows are stored.
     const NAME: &'static str;
 
-    /// Raise it when the row's fields or the fold change, and the view is built again.
+    /// Raise it when the fold changes, and the view is built again. A change to the row's fields
+    /// does that by itself.
     const REVISION: u32 = 1;
 
     /// How many actors fold its rows. It can change between runs without a rebuild.
@@ -36,6 +37,22 @@ pub trait Projection:
 
     /// What happens when `project` panics.
     const ON_FAILURE: OnFailure = OnFailure::Halt;
+
+    /// Whether its facts have the entity's state [before](Fact::before) and
+    /// [after](Fact::after) their event.
+    const STATES: bool = false;
+
+    /// Whether it may be built without the events of [purged](crate::App::purge) entities. A view
+    /// with one row for each entity loses nothing by that, and need not say so.
+    const ACCEPTS_PURGED: bool = false;
+
+    /// The fields that serde skips or converts, of which an error may have to name one.
+    #[doc(hidden)]
+    const INEXACT_FIELDS: &'static [&'static str] = &[];
+
+    /// Whether the derive has written its [`Route`].
+    #[doc(hidden)]
+    const ROUTED_BY_ID: bool = false;
 
     /// What tells its rows apart.
     type Key: Key;
@@ -132,6 +149,11 @@ impl<P: Projection> Row<P> {
 
     pub(crate) fn into_parts(self) -> (P::Key, Option<P>) {
         (self.key, self.exists.then_some(self.value))
+    }
+
+    /// For a row that is known to exist.
+    pub(crate) fn into_key_and_value(self) -> (P::Key, P) {
+        (self.key, self.value)
     }
 }
 

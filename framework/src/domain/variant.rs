@@ -7,7 +7,7 @@ use serde::de::{self, DeserializeOwned, DeserializeSeed, IntoDeserializer, Visit
 use serde::ser::{self, SerializeStruct, SerializeTuple};
 use serde::{Deserializer, Serialize, Serializer};
 
-use super::codec::Reading;
+use super::codec::Seed;
 
 /// Serializes a value without its variant's name.
 pub(crate) struct Fields<'a, T>(pub &'a T);
@@ -149,9 +149,10 @@ impl<S: SerializeStruct> ser::SerializeStructVariant for Unnamed<S> {
 }
 
 /// Reads fields as the variant with this index.
+#[derive(Clone, Copy)]
 pub(super) struct AsVariant(pub usize);
 
-impl<T: DeserializeOwned> Reading<T> for AsVariant {
+impl<T: DeserializeOwned> Seed<T> for AsVariant {
     fn read<'de, D: Deserializer<'de>>(self, from: D) -> Result<T, D::Error> {
         T::deserialize(Chosen { index: self.0, from })
     }

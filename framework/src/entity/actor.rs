@@ -1,170 +1,215 @@
-//! The actor around an entity's state machine. It does the I/O that the machine asks for.
+//! The actor around an entity's state machine. It does the I/O that the machine asks for, and
+//! serves one entity after another.
 
-use std::marker::PhantomData;
+use std::mem::take;
 use std::sync::Arc;
 
-use ractor::{ActorProcessingErr, ActorRef};
+use ractor::{ActorId, ActorProcessingErr, ActorRef};
 use tokio::time::{Instant, sleep_until};
 
+use super::budget::Reservation;
+use super::directory::{Directory, Shared};
 use super::job::Job;
 use super::keys::Lookup;
-use super::machine::{Machine, Need, Surroundings};
+use super::live::LiveEntity;
+use super::machine::{Action, Environment, Jobs, Machine};
 use super::recovery::{catch_up, first_use};
-use super::snapshots::Snapshotter;
-use super::trace::{Meters, Presence};
-use super::turn::Turn;
+use super::sealing::fetch_keys;
 use crate::base::local_message;
-use crate::domain::{CommitId, EntityKey, Evolve, Timestamp};
-use crate::journal::{Listener, Node, Settled};
-use crate::store::{Append, Head, Sharing};
+use crate::domain::{CommitId, Timestamp};
+use crate::journal::{Listener, Node, Settled, Write};
+use crate::keyring::Keyring;
+use crate::store::Head;
 
-pub(super) enum Message<A: Evolve> {
-    Run(Job<A>),
-    Landed(Settled),
-    /// Comes only when the actor has no job and can be given none.
-    Passivate,
+pub(super) enum Message {
+    /// Gives an actor that has no entity one, with its first job.
+    Start(Box<LiveEntity>, Job),
+    Run(Job),
+    Completed(Settled),
 }
-local_message!(Message<A> where A: Evolve);
+local_message!(Message);
 
-pub(super) struct EntityActor<A> {
-    pub node: Arc<Node>,
-    pub snapshotter: Snapshotter,
-    pub meters: Arc<Meters>,
-    pub aggregate: PhantomData<fn() -> A>,
-}
+pub(super) struct EntityActor(pub Arc<Directory>);
 
-pub(super) struct Live<A: Evolve> {
-    machine: Machine<A>,
+pub(super) struct ActorState {
+    /// `None` between two entities.
+    machine: Option<Machine>,
+    /// The last machine's empty queues, whose memory the next one uses.
+    spare_jobs: Jobs,
+    /// The jobs that have come, and that the directory does not know to be finished.
+    unreported: usize,
+    reservation: Reservation,
     listener: Arc<dyn Listener>,
-    /// Kept only where other nodes may write.
-    turn: Option<Turn>,
-    _presence: Presence,
+    directory: Arc<Directory>,
+    id: ActorId,
 }
 
-impl<A: Evolve> Listener for ActorRef<Message<A>> {
-    fn settled(&self, settled: Settled) {
-        let _ = self.send_message(Message::Landed(settled));
+impl Drop for ActorState {
+    fn drop(&mut self) {
+        if let Some(machine) = &self.machine {
+            self.directory.lost(&machine.entity.key, self.id);
+        }
     }
 }
 
-impl Surroundings for Node {
+impl Listener for ActorRef<Message> {
+    fn settled(&self, settled: Settled) {
+        let _ = self.send_message(Message::Completed(settled));
+    }
+}
+
+impl Environment for Shared {
     fn now(&self) -> Timestamp {
-        self.settings.clock.now()
+        self.node.settings.clock.now()
     }
 
     fn next_commit_id(&self) -> CommitId {
-        self.next_commit_id()
+        self.node.next_commit_id()
     }
 
     fn is_alone(&self) -> bool {
-        self.is_alone()
+        self.node.is_alone()
+    }
+
+    fn keyring(&self) -> Option<&Arc<Keyring>> {
+        self.keyring.as_ref()
     }
 }
 
-#[ractor::actor(message = Message<A>, state = Box<Live<A>>, arguments = (EntityKey, A::Id))]
-impl<A: Evolve> EntityActor<A> {
+#[ractor::actor(message = Message, state = Box<ActorState>)]
+impl EntityActor {
     async fn pre_start(
         &self,
-        myself: ActorRef<Message<A>>,
-        identity: (EntityKey, A::Id),
-    ) -> Result<Box<Live<A>>, ActorProcessingErr> {
-        let (entity, id) = identity;
-        let machine = Machine::new(entity, id);
-        let turn = (self.node.store.sharing != Sharing::Exclusive).then(Turn::starting_now);
-        Ok(Box::new(Live {
-            machine,
+        myself: ActorRef<Message>,
+        _none: (),
+    ) -> Result<Box<ActorState>, ActorProcessingErr> {
+        Ok(Box::new(ActorState {
+            machine: None,
+            spare_jobs: Jobs::default(),
+            unreported: 0,
+            reservation: Reservation::new(self.0.budget.clone()),
+            directory: self.0.clone(),
+            id: myself.get_id(),
             listener: Arc::new(myself),
-            turn,
-            _presence: self.meters.presence(),
         }))
     }
 
     async fn handle(
         &self,
-        myself: ActorRef<Message<A>>,
-        message: Message<A>,
-        live: &mut Box<Live<A>>,
+        _myself: ActorRef<Message>,
+        message: Message,
+        state: &mut Box<ActorState>,
     ) -> Result<(), ActorProcessingErr> {
-        match message {
-            Message::Run(job) => live.machine.enqueue(job),
-            Message::Landed(settled) => {
-                match (&mut live.turn, &settled) {
-                    (Some(turn), Settled::Committed(entries)) if !entries.is_empty() => turn.won(),
-                    (Some(turn), Settled::Conflict) => turn.lost(),
-                    _ => {}
+        state.receive(message);
+        let ActorState { machine: Some(machine), reservation, listener, .. } = &mut **state else {
+            return Ok(());
+        };
+        // Rare steps are boxed, because every actor pays for this future's size.
+        while let Some(action) = machine.advance(&*self.0.shared) {
+            match action {
+                Action::Append(write) => self.append(&mut machine.entity, write, listener.clone()),
+                Action::Check(head) => self.check(&machine.entity, head, listener.clone()),
+                Action::Load => Box::pin(self.load(machine, reservation)).await,
+                Action::Lookup(lookup) => Box::pin(self.look_up(machine, lookup)).await,
+                Action::FetchKeys(subjects) => {
+                    let fetch = fetch_keys(self.0.shared.keyring.as_ref(), subjects);
+                    machine.fetched_keys(Box::pin(fetch).await);
                 }
-                live.machine.landed(settled);
-            }
-            Message::Passivate => {
-                Box::pin(self.leave(&mut live.machine)).await;
-                myself.stop(None);
-                return Ok(());
             }
         }
-        // Rare steps are boxed, because every live actor pays for this future's size.
-        while let Some(need) = live.machine.advance(&*self.node) {
-            match need {
-                Need::Append(append) => self.append(live, append),
-                Need::Check(head) => self.check(live, head),
-                Need::Load => Box::pin(self.load(&mut live.machine)).await,
-                Need::Lookup(lookup) => Box::pin(self.look_up(&mut live.machine, lookup)).await,
-            }
-        }
-        let Machine { entity, durable, .. } = &mut live.machine;
-        if let Some(durable) = durable.as_mut().filter(|durable| durable.wants_snapshot(false))
-            && self.snapshotter.offer(entity, durable)
-        {
-            durable.snapshotted();
-        }
+        self.0.offer_snapshot(&mut machine.entity);
+        state.report();
         Ok(())
     }
 }
 
-impl<A: Evolve> EntityActor<A> {
-    async fn load(&self, machine: &mut Machine<A>) {
-        let began = Instant::now();
-        let loaded = catch_up(&self.node, &machine.entity, machine.durable.take()).await;
-        self.meters.loads.record(began.elapsed());
+impl ActorState {
+    fn receive(&mut self, message: Message) {
+        match (message, &mut self.machine) {
+            (Message::Start(entity, job), none) => {
+                none.insert(Machine::new(entity, take(&mut self.spare_jobs))).enqueue(job);
+                self.unreported += 1;
+            }
+            (Message::Run(job), Some(machine)) => {
+                machine.enqueue(job);
+                self.unreported += 1;
+            }
+            (Message::Completed(settled), Some(machine)) => {
+                match (&mut machine.entity.fairness, &settled) {
+                    (Some(fairness), Settled::Committed(entries)) if !entries.is_empty() => {
+                        fairness.won()
+                    }
+                    (Some(fairness), Settled::Conflict) => fairness.lost(),
+                    _ => {}
+                }
+                machine.completed(settled);
+            }
+            // An entity is given up only when no job or append of it is on its way.
+            (Message::Run(_) | Message::Completed(_), None) => {}
+        }
+    }
+
+    /// Tells the directory of finished jobs, and gives the entity back if it has no others.
+    fn report(&mut self) {
+        let Some(machine) = &mut self.machine else { return };
+        let held = machine.jobs.len();
+        let finished = std::mem::replace(&mut self.unreported, held) - held;
+        if held == 0 {
+            machine.entity.shrink();
+        }
+        let size = machine.entity.size();
+        if finished > 0 {
+            let key = machine.entity.key.clone();
+            self.directory.finished(&key, finished, || {
+                let Machine { entity, jobs, .. } = self.machine.take()?;
+                self.spare_jobs = jobs;
+                entity.durable.is_loaded().then_some((entity, size))
+            });
+        }
+        self.reservation.set(if self.machine.is_some() { size } else { 0 });
+    }
+}
+
+impl EntityActor {
+    fn node(&self) -> &Arc<Node> {
+        &self.0.shared.node
+    }
+
+    async fn load(&self, machine: &mut Machine, reservation: &mut Reservation) {
+        let (began, entity) = (Instant::now(), &mut machine.entity);
+        let loaded = catch_up(&self.0, &entity.key, &mut entity.durable, reservation).await;
+        self.0.metrics.loads.record(began.elapsed());
         machine.loaded(loaded);
     }
 
-    async fn look_up(&self, machine: &mut Machine<A>, lookup: Lookup) {
-        let Some(once) = machine.first_key() else { return };
-        let found = first_use(&self.node, &machine.entity, once, lookup).await;
+    async fn look_up(&self, machine: &mut Machine, lookup: Lookup) {
+        let Some(key) = machine.first_key() else { return };
+        let found = first_use(self.node(), &machine.entity.key, key, lookup).await;
         machine.looked_up(found.map_err(Into::into));
     }
 
-    fn append(&self, live: &mut Live<A>, append: Append) {
-        let listener = live.listener.clone();
-        match live.turn.as_mut().and_then(Turn::next_append) {
-            None => self.node.submit(append, listener),
+    fn append(&self, entity: &mut LiveEntity, write: Write, listener: Arc<dyn Listener>) {
+        match entity.fairness.as_mut().and_then(|fairness| fairness.next_append()) {
+            None => self.node().submit(write, listener),
             Some(later) => {
-                let node = self.node.clone();
-                self.node.tasks.spawn(async move {
+                let node = self.node().clone();
+                self.node().tasks.spawn(async move {
                     sleep_until(later).await;
-                    node.submit(append, listener);
+                    node.submit(write, listener);
                 });
             }
         }
     }
 
     /// Runs beside the actor like an append, so that the jobs that come meanwhile share the next.
-    fn check(&self, live: &Live<A>, expected: Head) {
-        let (journal, listener) = (self.node.store.journal.clone(), live.listener.clone());
-        let entity = live.machine.entity.clone();
-        self.node.tasks.spawn(async move {
+    fn check(&self, entity: &LiveEntity, expected: Head, listener: Arc<dyn Listener>) {
+        let (journal, entity) = (self.node().store.journal.clone(), entity.key.clone());
+        self.node().tasks.spawn(async move {
             listener.settled(match journal.head(&entity).await {
                 Ok(head) if head == expected => Settled::Committed(Default::default()),
                 Ok(_) => Settled::Conflict,
                 Err(error) => Settled::Refused(error),
             });
         });
-    }
-
-    async fn leave(&self, machine: &mut Machine<A>) {
-        if let Some(durable) = machine.durable.take().filter(|durable| durable.wants_snapshot(true))
-        {
-            self.snapshotter.save(machine.entity.clone(), durable).await;
-        }
     }
 }

@@ -1,24 +1,23 @@
-//! The three kinds of request: a command, a read, and a timer that fires.
+//! The typed side of each request: a command, a read, and a timer that fires.
 
+use std::any::Any;
 use std::fmt;
 
-use serde::Serialize;
 use serde::de::DeserializeOwned;
-use tokio::sync::oneshot;
-use tracing::Span;
-use tracing::field::display;
+use serde::ser::SerializeStruct;
+use serde::{Serialize, Serializer};
 
-use super::directory::Directory;
-use super::job::{Request, Setback, Situation};
-use super::kernel::Draft;
-use super::keys::Once;
-use crate::base::{Error, SendError, deadline_after};
+use super::job::Response;
+use super::request::{Body, DecisionContext};
+use super::typed::{State, downcast, downcast_mut};
+use crate::base::SendError;
+use crate::domain::personal::scope;
 use crate::domain::{
-    Aggregate, Context, Decide, EntityKey, Event, Evolve, Invalid, Metadata, Position, guarded,
-    limits,
+    Aggregate, Context, Decide, Decision, Effect, Encoded, Event, Evolve, Invalid, Metadata,
+    Position, Revision, TimerEffect, ValueCodec, guarded,
 };
-use crate::journal::{Entry, Versioned};
-use crate::store::{Head, Keyed, KeyedOutcome, TimerChange};
+use crate::journal::{Decoded, Entry};
+use crate::store::{Head, Keyed, KeyedOutcome, TimerRecord};
 
 /// The proof that a command was accepted and is durable.
 #[non_exhaustive]
@@ -47,231 +46,256 @@ impl<A: Aggregate, Reply: fmt::Debug> fmt::Debug for Receipt<A, Reply> {
     }
 }
 
-pub(super) type Answer<A, Reply> =
-    Result<Receipt<A, Reply>, SendError<<A as Aggregate>::Rejection>>;
-type Outcome<A, Reply> = Result<Reply, <A as Aggregate>::Rejection>;
-type OutcomeRef<'a, A, Reply> = Result<&'a Reply, &'a <A as Aggregate>::Rejection>;
-type Accepted<A, Reply> = (Reply, Vec<<A as Aggregate>::Event>);
-
-/// A key, with the means to store its command's outcome. Only keyed commands need those.
-pub(super) struct Keeping<A: Aggregate, Reply> {
-    pub once: Once,
-    encode: fn(OutcomeRef<A, Reply>) -> Result<Vec<u8>, Invalid>,
-    decode: fn(&Keyed) -> Result<Outcome<A, Reply>, String>,
-}
-
-impl<A: Aggregate, Reply> Keeping<A, Reply> {
-    pub fn new(once: Once) -> Box<Self>
-    where
-        Reply: Serialize + DeserializeOwned,
-        A::Rejection: Serialize + DeserializeOwned,
-    {
-        Box::new(Self {
-            once,
-            encode: |outcome| match outcome {
-                Ok(reply) => A::CODEC.encode_checked(reply),
-                Err(rejection) => A::CODEC.encode_checked(rejection),
-            },
-            decode: |Keyed { outcome, codec, value, .. }| match outcome {
-                KeyedOutcome::Replied => codec.decode(value).map(Ok),
-                KeyedOutcome::Rejected => codec.decode(value).map(Err),
-            },
-        })
-    }
-
-    fn record(&self, outcome: OutcomeRef<A, Reply>) -> Result<Box<Keyed>, Invalid> {
-        Ok(Box::new(Keyed {
-            key: self.once.key.clone(),
-            origin: self.once.origin(),
-            outcome: if outcome.is_ok() { KeyedOutcome::Replied } else { KeyedOutcome::Rejected },
-            codec: A::CODEC,
-            value: guarded("encoding", || (self.encode)(outcome))??,
-        }))
-    }
-}
-
-/// A command, and the terms on which it was sent.
-pub(super) struct Order<A: Decide<C>, C> {
-    pub command: C,
-    pub keeping: Option<Box<Keeping<A, A::Reply>>>,
-    pub expected: Option<u64>,
-    pub follows: Option<u64>,
-    pub metadata: Option<Box<Metadata>>,
-}
-
-impl<A: Decide<C>, C> Order<A, C> {
-    pub fn check(&self) -> Result<(), Invalid> {
-        if let Some(metadata) = &self.metadata {
-            limits::check("the metadata", metadata.size(), limits::METADATA)?;
+/// `{"reply", "version", "position", "repeated"}`. The events stay on the server.
+impl<A: Aggregate, Reply: Serialize> Serialize for Receipt<A, Reply> {
+    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        let mut fields = to.serialize_struct("Receipt", 4)?;
+        fields.serialize_field("reply", &self.reply)?;
+        fields.serialize_field("version", &self.version)?;
+        fields.serialize_field("position", &self.position)?;
+        fields.serialize_field("repeated", &self.repeated)?;
+        // Opening a receipt opens its events too.
+        if scope::is_finding() {
+            fields.serialize_field("events", &self.events)?;
         }
-        let Some(keeping) = &self.keeping else { return Ok(()) };
-        limits::check_text("a command's key", &keeping.once.key, limits::COMMAND_KEY)
+        fields.end()
+    }
+}
+
+pub(super) type Sent<A, Reply> = Result<Receipt<A, Reply>, SendError<<A as Aggregate>::Rejection>>;
+type Outcome<A, Reply> = Result<Reply, <A as Aggregate>::Rejection>;
+
+/// How a keyed command's outcome is stored and read again. No other command needs serde.
+pub(super) struct OutcomeCodec<A: Aggregate, Reply> {
+    encode: fn(&Decision<A, Reply>) -> EncodedOutcome,
+    first_receipt: fn(&Entry) -> Sent<A, Reply>,
+}
+
+pub(super) type EncodedOutcome = Result<(KeyedOutcome, Encoded), Invalid>;
+
+impl<A, Reply> OutcomeCodec<A, Reply>
+where
+    A: Aggregate<Rejection: Serialize + DeserializeOwned>,
+    Reply: Serialize + DeserializeOwned,
+{
+    /// For a reply that has only its first revision.
+    pub const NEW: Self = Self {
+        encode: |decision| Self::encode(decision, &Self::REPLIES),
+        first_receipt: |first| Self::first_receipt(first, &Self::REPLIES),
+    };
+
+    const REPLIES: ValueCodec<Reply> = ValueCodec::new(A::CODEC, Revision::FIRST);
+    const REJECTIONS: ValueCodec<A::Rejection> = ValueCodec::new(A::CODEC, A::REJECTION_REVISION);
+
+    /// For the outcomes of the command `C`.
+    pub const fn of<C>() -> Self
+    where
+        A: Decide<C>,
+    {
+        match A::REPLY_REVISION.number() {
+            1 => Self::NEW,
+            _ => Self {
+                encode: |decision| {
+                    Self::encode(decision, &const { ValueCodec::new(A::CODEC, A::REPLY_REVISION) })
+                },
+                first_receipt: |first| {
+                    Self::first_receipt(
+                        first,
+                        &const { ValueCodec::new(A::CODEC, A::REPLY_REVISION) },
+                    )
+                },
+            },
+        }
+    }
+
+    fn encode(decision: &Decision<A, Reply>, replies: &ValueCodec<Reply>) -> EncodedOutcome {
+        guarded("encoding", || match decision {
+            Ok(effect) => Ok((KeyedOutcome::Replied, replies.encode(&effect.reply)?)),
+            Err(rejection) => Ok((KeyedOutcome::Rejected, Self::REJECTIONS.encode(rejection)?)),
+        })?
+    }
+
+    fn first_receipt(first: &Entry, replies: &ValueCodec<Reply>) -> Sent<A, Reply> {
+        let keyed = first.stored.commit.keyed.as_deref();
+        let Keyed { outcome, codec, value, .. } = keyed.expect("it was found by its key");
+        let read: Result<Option<Outcome<A, Reply>>, _> = guarded("decoding", || match outcome {
+            KeyedOutcome::Replied => Ok(replies.decode(*codec, value)?.map(Ok)),
+            KeyedOutcome::Rejected => Ok(Self::REJECTIONS.decode(*codec, value)?.map(Err)),
+        })?;
+        let reply = match read {
+            Ok(Some(outcome)) => outcome.map_err(SendError::Rejected)?,
+            other => return Err(unreadable_outcome(*outcome, other.err()).into()),
+        };
+        let events = first.events::<A>()?;
+        let events = guarded("clone", || events.to_vec())?;
+        let (version, position) = (first.stored.version, first.position());
+        Ok(Receipt { reply, events, version, position, repeated: true })
+    }
+}
+
+/// Without a `reason`, an upcaster has dropped it.
+fn unreadable_outcome(outcome: KeyedOutcome, reason: Option<String>) -> Invalid {
+    let reason = reason.unwrap_or_else(|| "an upcaster drops it".to_owned());
+    match outcome {
+        KeyedOutcome::Replied => Invalid::malformed(
+            "the command's key",
+            format_args!(
+                "it was first used for another command, or else this one has been accepted and its \
+                 reply's type has changed, and needs a `REPLY_REVISION` with an upcaster: {reason}"
+            ),
+        ),
+        KeyedOutcome::Rejected => {
+            let hint =
+                "if its type has changed, declare `rejection_revision` and `rejection_upcasters`";
+            Invalid::Undecodable { what: "a stored rejection", reason: format!("{reason}; {hint}") }
+        }
     }
 }
 
 pub(super) struct Command<A: Decide<C>, C> {
-    pub order: Order<A, C>,
-    pub outcome: Option<Outcome<A, Accepted<A, A::Reply>>>,
-    pub caller: oneshot::Sender<Answer<A, A::Reply>>,
-    pub span: Span,
+    /// It is dropped when the entity is done with it, however long the caller leaves the answer.
+    command: Option<C>,
+    result: CommandResult<A, A::Reply>,
 }
 
-impl<A: Evolve> Situation<'_, A> {
-    fn context<'a>(&'a self, metadata: &'a Metadata) -> Context<'a, A> {
-        Context { id: self.id, version: self.version, now: self.now, metadata }
+/// The part of a command that its caller reads, which is the same for all with one type of reply.
+struct CommandResult<A: Aggregate, Reply: 'static> {
+    codec: Option<&'static OutcomeCodec<A, Reply>>,
+    decision: Option<Decision<A, Reply>>,
+}
+
+impl<A: Decide<C>, C> Command<A, C> {
+    pub fn new(command: C, codec: Option<&'static OutcomeCodec<A, A::Reply>>) -> Self {
+        Self { command: Some(command), result: CommandResult { codec, decision: None } }
     }
 }
 
-impl<A: Decide<C>, C: Send> Request<A> for Command<A, C> {
-    fn once(&self) -> Option<&Once> {
-        self.order.keeping.as_ref().map(|keeping| &keeping.once)
+impl<A: Decide<C>, C: Send> Body for Command<A, C> {
+    fn decide(&mut self, on: &mut DecisionContext) -> Result<(), Invalid> {
+        let Some(command) = &self.command else { return Ok(()) };
+        on.life.check_open(on.entity)?;
+        self.result.keep(decide(on, command)?, on)
     }
 
-    fn follows(&self) -> Option<u64> {
-        self.order.follows
+    fn finish(&mut self, _: &dyn State) {
+        self.command = None;
     }
 
-    fn decide(&mut self, on: &Situation<A>) -> Result<Draft<A>, Invalid> {
-        let _inside = self.span.enter();
-        let Order { command, keeping, expected, metadata, .. } = &self.order;
-        if let Some(expected) = expected.filter(|expected| *expected != on.version) {
-            let entity = on.entity.clone();
-            return Err(Invalid::WrongVersion { entity, expected, actual: on.version });
+    fn outcome(&mut self) -> &mut dyn Any {
+        &mut self.result.decision
+    }
+}
+
+impl<A: Evolve, Reply> CommandResult<A, Reply> {
+    fn keep(
+        &mut self,
+        decision: Decision<A, Reply>,
+        on: &mut DecisionContext,
+    ) -> Result<(), Invalid> {
+        if let Some(codec) = self.codec {
+            let (outcome, value) = (codec.encode)(&decision)?;
+            on.store_outcome(outcome, value);
         }
-        let context = on.context(metadata.as_deref().unwrap_or(Metadata::NONE));
-        let decision = guarded("decide", || on.state.decide(command, &context))?;
-        let mut draft = decision.as_ref().map_or_else(|_| Ok(Draft::default()), Draft::of)?;
-        let outcome = decision.as_ref().map(|effect| &effect.reply);
-        draft.keyed = keeping.as_ref().map(|keeping| keeping.record(outcome)).transpose()?;
-        draft.metadata.clone_from(metadata);
-        self.outcome = Some(decision.map(|effect| (effect.reply, effect.events)));
-        Ok(draft)
-    }
-
-    fn stored(&self, entry: &Entry) {
-        self.span.record("commit", display(entry.stored.commit.id));
-        self.span.record("position", display(entry.position()));
-    }
-
-    fn answer(self: Box<Self>, _: &A, Head { version, position }: Head) {
-        let Some(outcome) = self.outcome else { return };
-        let receipt =
-            |(reply, events)| Receipt { reply, events, version, position, repeated: false };
-        let _ = self.caller.send(outcome.map(receipt).map_err(SendError::Rejected));
-    }
-
-    fn repeat(self: Box<Self>, first: &Entry) {
-        self.stored(first);
-        let (Some(keeping), Some(keyed)) = (self.order.keeping, &first.stored.commit.keyed) else {
-            return;
-        };
-        let first_answer = || {
-            let outcome = guarded("decoding", || (keeping.decode)(keyed))?.map_err(|reason| {
-                let reason = format_args!("it was first used for another command: {reason}");
-                Invalid::malformed("the command's key", reason)
-            })?;
-            let events = first.facts::<A>().map(|fact| fact.map(|fact| fact.event.clone()));
-            Ok(Receipt {
-                reply: outcome.map_err(SendError::Rejected)?,
-                events: events.collect::<Result<_, _>>()?,
-                version: first.stored.version,
-                position: first.position(),
-                repeated: true,
-            })
-        };
-        let _ = self.caller.send(first_answer());
-    }
-
-    fn fail(self: Box<Self>, setback: Setback) {
-        let _ = self.caller.send(Err(setback.into()));
+        match self.decision.insert(decision) {
+            Ok(effect) => {
+                stage(on, &effect.events, &effect.timers, effect.closes)?;
+                // The receipt shows them as replay will, without what serde skips or rounds.
+                let stored = on.decoded.as_ref().and_then(Decoded::events::<A>).unwrap_or_default();
+                guarded("clone", || effect.events.clone_from_slice(stored))
+            }
+            Err(_) => stage::<A>(on, &[], &[], false),
+        }
     }
 }
 
-type Caller<T> = oneshot::Sender<Result<T, Error>>;
-
-/// Sends a request that is not a command, and waits for its answer.
-async fn ask<A: Evolve, T, R: Request<A> + 'static>(
-    directory: &Directory<A>,
-    entity: &EntityKey,
-    request: impl FnOnce(Caller<T>) -> R,
-) -> Result<T, Error> {
-    let deadline = deadline_after(directory.commons.node.settings.timeout);
-    let (caller, answer) = oneshot::channel();
-    let ticket = directory.enqueue_by(entity, Box::new(request(caller)), deadline).await?;
-    ticket.redeem(answer, deadline).await
+fn decide<A: Decide<C>, C>(
+    on: &DecisionContext,
+    command: &C,
+) -> Result<Decision<A, A::Reply>, Invalid> {
+    let metadata = on.draft.metadata.as_deref().unwrap_or(Metadata::NONE);
+    let context =
+        Context { id: downcast(on.durable.id()), version: on.version, now: on.now, metadata };
+    guarded("decide", || downcast::<A>(on.state).decide(command, &context))
 }
 
-struct Reading<F, T> {
-    look: F,
-    caller: Caller<Versioned<T>>,
+/// Completes the draft with a decision's events and timers, and evolves the tentative state.
+pub(super) fn stage<A: Evolve>(
+    on: &mut DecisionContext,
+    events: &[A::Event],
+    timers: &[TimerEffect<A>],
+    closes: bool,
+) -> Result<(), Invalid> {
+    let events = on.draft.encode(events, timers)?;
+    scope::check_sealed()?;
+    if closes {
+        on.close()?;
+    }
+    if !on.draft.is_empty() {
+        on.check_timers()?;
+        on.has_evolved = true;
+        for (index, event) in events.iter().enumerate() {
+            if index == 0 {
+                on.copy_state();
+            }
+            on.draft.evolve::<A>(downcast_mut(on.state), index, event)?;
+            on.copy_state();
+        }
+        on.decoded = Some(Decoded::of::<A>(downcast(on.durable.id()), events));
+    }
+    Ok(())
 }
 
-pub(super) async fn read<A: Evolve, T: Send + 'static>(
-    directory: &Directory<A>,
-    entity: &EntityKey,
-    look: impl FnOnce(&A) -> T + Send + 'static,
-) -> Result<Versioned<T>, Error> {
-    ask(directory, entity, |caller| Reading { look, caller }).await
-}
-
-impl<A: Evolve, F: FnOnce(&A) -> T + Send, T: Send> Request<A> for Reading<F, T> {
-    fn decide(&mut self, _: &Situation<A>) -> Result<Draft<A>, Invalid> {
-        Ok(Draft::default())
-    }
-
-    fn answer(self: Box<Self>, state: &A, Head { version, position }: Head) {
-        let Self { look, caller } = *self;
-        let value = guarded("read", || look(state)).map_err(Error::from);
-        let _ = caller.send(value.map(|value| Versioned { value, version, position }));
-    }
-
-    fn fail(self: Box<Self>, setback: Setback) {
-        let _ = self.caller.send(Err(setback.into()));
+/// What the sender of a command makes of its entity's response.
+pub(super) fn receipt<A: Aggregate, Reply: 'static>(
+    response: Response,
+    codec: Option<&OutcomeCodec<A, Reply>>,
+) -> Sent<A, Reply> {
+    match response {
+        Response::Decided(mut request, Head { version, position }) => {
+            let decision: &mut Option<Decision<A, Reply>> = downcast_mut(request.body.outcome());
+            match decision.take().expect("a command is answered once it is decided") {
+                Ok(Effect { reply, events, .. }) => {
+                    Ok(Receipt { reply, events, version, position, repeated: false })
+                }
+                Err(rejection) => Err(SendError::Rejected(rejection)),
+            }
+        }
+        Response::Repeated(first, _) => {
+            (codec.expect("only a keyed command is repeated").first_receipt)(&first)
+        }
     }
 }
 
-struct Firing {
-    key: String,
-    fired: bool,
-    caller: Caller<bool>,
+/// Decides a timer's command. If that is rejected or dropped, the timer is only removed.
+pub(super) fn fire<A: Decide<<A as Aggregate>::Timer>>(
+    on: &mut DecisionContext,
+    timer: &TimerRecord,
+) -> Result<(), Invalid> {
+    let Some(command) = timer.command::<A>()? else { return stage::<A>(on, &[], &[], false) };
+    match decide::<A, _>(on, &command)? {
+        Ok(effect) => stage(on, &effect.events, &effect.timers, effect.closes),
+        Err(_) => stage::<A>(on, &[], &[], false),
+    }
 }
 
-pub(super) async fn fire<A: Decide<<A as Aggregate>::Timer>>(
-    directory: &Directory<A>,
-    entity: &EntityKey,
-    key: String,
-) -> Result<bool, Error> {
-    ask(directory, entity, |caller| Firing { key, fired: false, caller }).await
+/// A read. Its outcome is what `look` gave.
+pub(super) struct Read<F, T> {
+    pub look: Option<F>,
+    pub value: Option<Result<T, Invalid>>,
 }
 
-/// The entity, not the scheduler, knows whether a timer is pending, so none fires twice.
-impl<A: Decide<<A as Aggregate>::Timer>> Request<A> for Firing {
-    fn reads_timers(&self) -> bool {
-        true
+impl<F: FnOnce(&dyn State) -> T + Send, T: Send + 'static> Body for Read<F, T> {
+    fn decide(&mut self, on: &mut DecisionContext) -> Result<(), Invalid> {
+        on.life.check_readable(on.entity)
     }
 
-    fn decide(&mut self, on: &Situation<A>) -> Result<Draft<A>, Invalid> {
-        let timer = on.ledger.timers.get(&self.key).filter(|timer| timer.record.due <= on.now);
-        self.fired = timer.is_some();
-        let Some(timer) = timer else { return Ok(Draft::default()) };
-        let command: A::Timer =
-            guarded("decoding", || timer.record.codec.decode(&timer.record.command))?
-                .map_err(|reason| Invalid::Undecodable { what: "a stored timer", reason })?;
-        let metadata = Metadata::caused_by(timer.set_by, timer.correlation.as_deref());
-        let decision = guarded("decide", || on.state.decide(&command, &on.context(&metadata)))?;
-        let mut draft =
-            decision.map_or_else(|_| Ok(Draft::default()), |effect| Draft::of(&effect))?;
-        // First, so that the decision can set the same key again.
-        draft.timers.insert(0, TimerChange { key: self.key.clone(), set: None });
-        draft.metadata = Some(Box::new(metadata));
-        Ok(draft)
+    fn finish(&mut self, state: &dyn State) {
+        if let Some(look) = self.look.take() {
+            self.value = Some(guarded("read", || look(state)));
+        }
     }
 
-    fn answer(self: Box<Self>, _: &A, _: Head) {
-        let _ = self.caller.send(Ok(self.fired));
-    }
-
-    fn fail(self: Box<Self>, setback: Setback) {
-        let _ = self.caller.send(Err(setback.into()));
+    fn outcome(&mut self) -> &mut dyn Any {
+        &mut self.value
     }
 }

@@ -1,92 +1,198 @@
 //! An entity as the journal has it.
 
+use std::any::Any;
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
 use super::keys::KeyWindow;
-use crate::domain::{CommitId, Evolve, Invalid, Position, Timestamp, guarded};
-use crate::journal::{Entry, evolve};
-use crate::store::{Head, TimerRecord};
+use super::life::Life;
+use super::typed::{AggregateType, Instance, State};
+use crate::domain::{CommitId, Invalid, Position, Timestamp, guarded};
+use crate::journal::Entry;
+use crate::store::{Head, Stored, TimerRecord};
 
-#[derive(Clone, Default)]
-pub(super) struct Durable<A> {
-    pub state: A,
-    pub ledger: Ledger,
+/// Until it is loaded it has no state, and its head is that of an entity without commits.
+pub(super) struct Durable<I: ?Sized = dyn Instance> {
+    pub aggregate: &'static AggregateType,
+    pub system: SystemState,
     unsnapshotted: Unsnapshotted,
+    measured: Measured,
+    instance: I,
 }
 
 /// What Evenfold itself keeps about an entity.
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub(super) struct Ledger {
+pub(super) struct SystemState {
     version: u64,
     position: Position,
+    /// The id of the commit at `position`, which a snapshot of format 1 does not know.
+    #[serde(skip)]
+    pub commit: Option<CommitId>,
+    /// Only open entities are snapshotted, so a load always meets the commit that closed one.
+    #[serde(skip)]
+    pub life: Life,
     pub keys: KeyWindow,
-    pub timers: BTreeMap<String, SetTimer>,
+    pub timers: BTreeMap<String, PendingTimer>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
-pub(super) struct SetTimer {
+pub(super) struct PendingTimer {
     pub record: TimerRecord,
     pub set_by: CommitId,
     pub correlation: Option<String>,
 }
 
-#[derive(Clone, Default)]
+/// All that it takes to load an entity up to one of its commits.
+pub(super) struct Snapshot {
+    pub aggregate: &'static AggregateType,
+    pub system: SystemState,
+    pub state: Box<dyn State>,
+}
+
+#[derive(Default)]
 struct Unsnapshotted {
     events: u64,
     since: Option<Timestamp>,
     is_due: bool,
 }
 
-impl<A: Evolve> Durable<A> {
-    pub fn from_snapshot(state: A, mut ledger: Ledger) -> Self {
-        ledger.keys.index();
-        Self { state, ledger, unsnapshotted: Unsnapshotted::default() }
+/// The state's size when it was last measured, and what has happened to it since.
+#[derive(Default)]
+struct Measured {
+    /// 0 if it never was.
+    size: usize,
+    /// By how much it had grown with each commit.
+    growth: usize,
+    commits: usize,
+    /// The bytes of those commits.
+    added: usize,
+}
+
+/// A state is measured again once there has been a commit for every so many of its bytes, which
+/// makes the cost for each commit constant.
+const BYTES_PER_COMMIT: usize = 256;
+
+impl SystemState {
+    /// About how many bytes it takes on the heap.
+    pub fn size(&self) -> usize {
+        const TIMER: usize = 256;
+        self.keys.size() + self.timers.len() * TIMER
+    }
+}
+
+impl<I> Durable<I> {
+    pub fn unloaded(aggregate: &'static AggregateType, instance: I) -> Self {
+        let (system, unsnapshotted, measured) = Default::default();
+        Self { aggregate, system, unsnapshotted, measured, instance }
+    }
+}
+
+impl Durable {
+    pub fn id(&self) -> &dyn Any {
+        self.instance.id()
+    }
+
+    pub fn is_loaded(&self) -> bool {
+        self.instance.state().is_some()
+    }
+
+    pub fn state(&self) -> &dyn State {
+        self.instance.state().expect("no job is decided or answered before its entity is loaded")
     }
 
     pub fn head(&self) -> Head {
-        Head::new(self.ledger.version, self.ledger.position)
+        Head::new(self.system.version, self.system.position)
     }
 
-    /// Folds the entity's next commit, whether just stored or replayed. After an error, `self`
-    /// must be discarded.
+    /// Whether `stored` is the last commit that it has folded.
+    pub fn ends_with(&self, stored: &Stored) -> bool {
+        self.head() == Head::new(stored.version, stored.position)
+            && self.system.commit.is_none_or(|id| id == stored.commit.id)
+    }
+
+    /// Loads it as an entity to which nothing has happened.
+    pub fn load_default(&mut self) -> Result<(), Invalid> {
+        guarded("default", || _ = self.instance.state_or_default())
+    }
+
+    pub fn load_snapshot(&mut self, Snapshot { system, state, .. }: Snapshot) {
+        self.system = system;
+        self.system.keys.index();
+        self.instance.put_state(state);
+    }
+
+    /// Gives up all that was loaded.
+    pub fn unload(&mut self) -> Option<Snapshot> {
+        (self.unsnapshotted, self.measured) = Default::default();
+        let system = std::mem::take(&mut self.system);
+        Some(Snapshot { aggregate: self.aggregate, system, state: self.instance.take_state()? })
+    }
+
+    /// Copies what is loaded.
+    pub fn snapshot(&self) -> Result<Snapshot, Invalid> {
+        let state = guarded("clone", || self.state().clone_boxed())?;
+        Ok(Snapshot { aggregate: self.aggregate, system: self.system.clone(), state })
+    }
+
+    /// Folds the entity's next commit, whether just stored or replayed. After an error, it must be
+    /// unloaded.
     pub fn apply(&mut self, entry: &Entry) -> Result<(), Invalid> {
-        let (commit, policy, behind) =
-            (&entry.stored.commit, A::SNAPSHOTS, &mut self.unsnapshotted);
-        for fact in entry.facts() {
-            let fact = fact?;
-            evolve(&mut self.state, &fact)?;
-            if let Some(when) = policy.when {
-                // A snapshot is only a cache, so its predicate cannot fail a command.
-                behind.is_due |= guarded("when", || when(&self.state, fact.event)) == Ok(true);
-            }
+        let life = Life::after(&entry.stored.commit);
+        if life == Life::Purged {
+            self.unload();
+            self.load_default()?;
         }
+        let (commit, rules, behind) =
+            (&entry.stored.commit, &self.aggregate.snapshots, &mut self.unsnapshotted);
+        behind.is_due |= self.instance.state_or_default().apply(entry)?;
         behind.events += commit.event_count().max(1);
         let age = commit.time.since(*behind.since.get_or_insert(commit.time));
-        behind.is_due |= policy.every.is_some_and(|every| behind.events >= every)
-            || policy.after.is_some_and(|after| age >= after);
+        behind.is_due |= rules.every.is_some_and(|every| behind.events >= every)
+            || rules.after.is_some_and(|after| age >= after);
 
-        let ledger = &mut self.ledger;
-        (ledger.version, ledger.position) = (entry.stored.version, entry.position());
+        self.measured.commits += 1;
+        self.measured.added += entry.commit_size();
+
+        let system = &mut self.system;
+        (system.version, system.position) = (entry.stored.version, entry.position());
+        (system.commit, system.life) = (Some(commit.id), life);
         if let Some(keyed) = &commit.keyed {
-            ledger.keys.remember(keyed, entry.position(), A::KEY_WINDOW);
+            system.keys.remember(keyed, entry.position(), self.aggregate.key_window);
         }
         for change in &commit.timers {
             let Some(record) = change.set.clone() else {
-                ledger.timers.remove(&change.key);
+                system.timers.remove(&change.key);
                 continue;
             };
             let correlation = commit.metadata().correlation.clone();
-            let timer = SetTimer { record, set_by: commit.id, correlation };
-            ledger.timers.insert(change.key.clone(), timer);
+            let timer = PendingTimer { record, set_by: commit.id, correlation };
+            system.timers.insert(change.key.clone(), timer);
         }
         Ok(())
     }
 
+    /// About how many bytes the state takes, with the commands of its timers.
+    pub fn state_size(&mut self) -> usize {
+        let Measured { size, growth, commits, added } = self.measured;
+        let expected = size + added.max(growth.saturating_mul(commits));
+        if size > 0 && commits * BYTES_PER_COMMIT < size && expected < 2 * size + 1024 {
+            return expected;
+        }
+        let Some(state) = self.instance.state() else { return 0 };
+        let commands = self.system.timers.values().map(|timer| timer.record.command.len());
+        let state = guarded("measuring", || state.memory()).unwrap_or(expected);
+        let now = 1 + state + commands.sum::<usize>();
+        let growth = now.saturating_sub(size) / commits.max(1) * usize::from(commits > 0);
+        self.measured = Measured { size: now, growth, commits: 0, added: 0 };
+        now
+    }
+
     pub fn wants_snapshot(&self, is_passivating: bool) -> bool {
-        let behind = &self.unsnapshotted;
-        behind.is_due || (is_passivating && A::SNAPSHOTS.on_passivation && behind.events > 0)
+        let (rules, behind) = (&self.aggregate.snapshots, &self.unsnapshotted);
+        self.aggregate.decode_state.is_some()
+            && self.system.life == Life::Open
+            && (behind.is_due || (is_passivating && rules.on_passivation && behind.events > 0))
     }
 
     pub fn snapshotted(&mut self) {

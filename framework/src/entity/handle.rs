@@ -1,22 +1,30 @@
 //! The handle through which an application reaches one entity.
 
 use std::fmt;
-use std::sync::Arc;
+use std::marker::PhantomData;
 
-use super::directory::{Directory, parse_id};
-use super::{Sending, command};
+use super::Sending;
+use super::call::Address;
+use super::command::Read;
+use super::life::Life;
+use super::request::Request;
+use super::typed::{State, downcast, downcast_mut, parse_id};
 use crate::base::Error;
-use crate::domain::{Decide, EntityKey, Evolve, Invalid, Slice};
+use crate::domain::{Decide, Evolve, Invalid, Position, Slice};
 use crate::journal::{Moment, Versioned, state_at};
+use crate::store::Head;
 
 /// One entity. The handle is cheap, and starts no actor until it is used.
 pub struct Entity<A: Evolve> {
-    /// `None` if the app was not given this aggregate.
-    pub(super) directory: Option<Arc<Directory<A>>>,
-    pub(super) key: EntityKey,
+    pub(super) address: Address,
+    aggregate: PhantomData<fn() -> A>,
 }
 
 impl<A: Evolve> Entity<A> {
+    pub(super) fn new(address: Address) -> Self {
+        Self { address, aggregate: PhantomData }
+    }
+
     /// Prepares a command. Await the result to send it.
     pub fn send<C: Send + 'static>(&self, command: C) -> Sending<A, C>
     where
@@ -31,35 +39,49 @@ impl<A: Evolve> Entity<A> {
         &self,
         look: impl FnOnce(&A) -> T + Send + 'static,
     ) -> Result<Versioned<T>, Error> {
-        command::read(self.directory()?, &self.key, look).await
+        let look = Some(move |state: &dyn State| look(downcast(state)));
+        let request = Request::plain(Read { look, value: None });
+        let (mut request, Head { version, position }) = self.address.ask(request).await?;
+        let value: &mut Option<Result<T, Invalid>> = downcast_mut(request.body.outcome());
+        let value = value.take().expect("a read is answered once it has looked")?;
+        Ok(Versioned { value, version, position })
     }
 
     /// The entity's state at a version, position or time, replayed from its first event. A moment
     /// beyond its end gives its present state.
     pub async fn at(&self, moment: impl Into<Moment>) -> Result<Versioned<A>, Error> {
-        parse_id::<A>(&self.key)?;
-        let node = &self.directory()?.commons.node;
-        node.tasks.unless_stopped(state_at(node, &self.key, moment.into())).await?
+        parse_id::<A>(&self.address.key)?;
+        let node = &self.address.directory()?.shared.node;
+        node.tasks.unless_stopped(state_at(node, &self.address.key, moment.into())).await?
+    }
+
+    /// Closes it from outside its rules, as [`Effect::close`](crate::Effect::close) does from a
+    /// decision, and gives the position of that commit. Closing it again changes nothing.
+    pub async fn close(&self) -> Result<Position, Error> {
+        let (found, position) = self.address.advance(Life::Closed).await?;
+        found.check_readable(&self.address.key)?;
+        Ok(position)
+    }
+
+    /// Whether it has been closed, and perhaps purged too.
+    pub async fn is_closed(&self) -> Result<bool, Error> {
+        Ok(self.address.advance(Life::Open).await?.0 != Life::Open)
     }
 
     /// The slice of its id. Route each slice to one node, and entities will rarely conflict.
     pub fn slice(&self) -> Slice {
-        Slice::of(&self.key.id().to_owned())
-    }
-
-    pub(super) fn directory(&self) -> Result<&Directory<A>, Invalid> {
-        self.directory.as_deref().ok_or_else(|| Invalid::unknown("aggregate", A::NAME))
+        Slice::of(&self.address.key.id().to_owned())
     }
 }
 
 impl<A: Evolve> Clone for Entity<A> {
     fn clone(&self) -> Self {
-        Self { directory: self.directory.clone(), key: self.key.clone() }
+        Self::new(self.address.clone())
     }
 }
 
 impl<A: Evolve> fmt::Debug for Entity<A> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Entity({})", self.key)
+        write!(f, "Entity({})", self.address.key)
     }
 }

@@ -1,106 +1,69 @@
-//! A request on its way through an entity, whatever the types of its command and its answer.
+//! A request on its way through an entity, with the way back to its caller.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU8, Ordering::SeqCst};
 
-use tokio::sync::oneshot;
-use tokio::time::{Instant, timeout_at};
+use tokio::sync::{OwnedSemaphorePermit, oneshot};
+use tracing::field::display;
 
-use super::directory::Admission;
-use super::durable::Ledger;
-use super::kernel::Draft;
-use super::keys::Once;
-use crate::base::{Error, Obstacle, SendError};
-use crate::domain::{EntityKey, Evolve, Invalid, Timestamp};
+use super::request::{Request, RequestError};
+use super::typed::State;
+use crate::domain::Position;
 use crate::journal::Entry;
-use crate::store::{Head, StoreError};
+use crate::store::Head;
 
-/// What a request is decided on.
-pub(super) struct Situation<'a, A: Evolve> {
-    pub entity: &'a EntityKey,
-    pub id: &'a A::Id,
-    /// The tentative state: the durable one, with the commits that are on their way.
-    pub state: &'a A,
-    pub version: u64,
-    pub ledger: &'a Ledger,
-    pub now: Timestamp,
+pub(super) struct Job {
+    pub request: Box<Request>,
+    pub ticket: Ticket,
+    /// Its share of the app's pending commands, once it is admitted.
+    pub permit: Option<OwnedSemaphorePermit>,
+    caller: oneshot::Sender<Answer>,
 }
 
-pub(super) trait Request<A: Evolve>: Send {
-    fn once(&self) -> Option<&Once> {
-        None
-    }
+pub(super) type Answer = Result<Response, RequestError>;
 
-    /// The hash of the key of a command that must have come before it.
-    fn follows(&self) -> Option<u64> {
-        None
-    }
+pub(super) enum Response {
+    /// The request with its outcome, and the entity's head after it.
+    Decided(Box<Request>, Head),
+    /// The commit that first used the request's key, and where that commit's transaction ends.
+    Repeated(Arc<Entry>, Position),
+}
 
-    /// Whether it must wait until no change to a timer is on its way.
-    fn reads_timers(&self) -> bool {
-        false
+impl Job {
+    pub fn new(request: Box<Request>) -> (Self, oneshot::Receiver<Answer>) {
+        let (caller, answer) = oneshot::channel();
+        (Self { request, ticket: Ticket::default(), permit: None, caller }, answer)
     }
-
-    /// Decides, and keeps the outcome until it may be told. It is called again after a conflict.
-    fn decide(&mut self, on: &Situation<A>) -> Result<Draft<A>, Invalid>;
 
     /// Hears which commit is its own, before it is answered.
-    fn stored(&self, _entry: &Entry) {}
+    pub fn stored(&self, entry: &Entry) {
+        self.request.span.record("commit", display(entry.stored.commit.id));
+        self.request.span.record("position", display(entry.position()));
+    }
 
     /// Tells the outcome, now that it and all that it was decided on are durable.
-    fn answer(self: Box<Self>, state: &A, head: Head);
+    pub fn answer(mut self, state: &dyn State, head: Head) {
+        self.request.body.finish(state);
+        self.send_answer(head);
+    }
+
+    /// The second half of [`answer`](Self::answer), for a request that has been finished.
+    pub fn send_answer(self, head: Head) {
+        let _ = self.caller.send(Ok(Response::Decided(self.request, head)));
+    }
 
     /// Tells the outcome that the same key had before.
-    fn repeat(self: Box<Self>, first: &Entry) {
-        let _ = first;
-    }
-
-    fn fail(self: Box<Self>, setback: Setback);
-}
-
-/// The ways to fail that every request has in common.
-#[derive(Debug, Clone)]
-pub(super) enum Setback {
-    NotApplied(Obstacle),
-    InDoubt(Obstacle),
-    Invalid(Invalid),
-}
-
-impl From<Invalid> for Setback {
-    fn from(invalid: Invalid) -> Self {
-        Self::Invalid(invalid)
-    }
-}
-
-impl From<StoreError> for Setback {
-    fn from(error: StoreError) -> Self {
-        Self::NotApplied(error.into())
-    }
-}
-
-impl<R> From<Setback> for SendError<R> {
-    fn from(setback: Setback) -> Self {
-        match setback {
-            Setback::NotApplied(obstacle) => Self::NotApplied(obstacle),
-            Setback::InDoubt(obstacle) => Self::InDoubt(obstacle),
-            Setback::Invalid(invalid) => Self::Invalid(invalid),
+    pub fn repeat(self, first: Arc<Entry>, end: Position) {
+        if let Err(invalid) = self.request.options.check_repeat(&first) {
+            return self.fail(invalid.into());
         }
+        self.stored(&first);
+        let _ = self.caller.send(Ok(Response::Repeated(first, end)));
     }
-}
 
-impl From<Setback> for Error {
-    fn from(setback: Setback) -> Self {
-        match setback {
-            Setback::NotApplied(obstacle) | Setback::InDoubt(obstacle) => obstacle.into(),
-            Setback::Invalid(invalid) => invalid.into(),
-        }
+    pub fn fail(self, error: RequestError) {
+        let _ = self.caller.send(Err(error));
     }
-}
-
-pub(super) struct Job<A: Evolve> {
-    pub request: Box<dyn Request<A>>,
-    pub ticket: Ticket,
-    pub _admission: Admission,
 }
 
 /// Settles the race between an entity that takes a job and a caller who stops waiting for it, so
@@ -118,6 +81,11 @@ impl Ticket {
         self.0.compare_exchange(Self::QUEUED, Self::TAKEN, SeqCst, SeqCst).is_ok()
     }
 
+    /// The caller gives the job up, unless it has been taken. Says whether it did.
+    pub fn withdraw(&self) -> bool {
+        self.0.compare_exchange(Self::QUEUED, Self::ABANDONED, SeqCst, SeqCst).is_ok()
+    }
+
     pub fn is_abandoned(&self) -> bool {
         self.0.load(SeqCst) == Self::ABANDONED
     }
@@ -127,20 +95,8 @@ impl Ticket {
         let _ = self.0.compare_exchange(Self::TAKEN, Self::QUEUED, SeqCst, SeqCst);
     }
 
-    /// The caller's side: waits for the answer, and gives the job up if none comes.
-    pub async fn redeem<T, E: From<Setback>>(
-        self,
-        answer: oneshot::Receiver<Result<T, E>>,
-        deadline: Instant,
-    ) -> Result<T, E> {
-        let obstacle = match timeout_at(deadline, answer).await {
-            Ok(Ok(answer)) => return answer,
-            Ok(Err(_)) => Obstacle::Stopped,
-            Err(_) => Obstacle::TimedOut,
-        };
-        Err(E::from(match self.0.swap(Self::ABANDONED, SeqCst) {
-            Self::QUEUED => Setback::NotApplied(obstacle),
-            _ => Setback::InDoubt(obstacle),
-        }))
+    /// The caller stops waiting. Says whether the job is sure never to take effect.
+    pub fn abandon(&self) -> bool {
+        self.0.swap(Self::ABANDONED, SeqCst) == Self::QUEUED
     }
 }

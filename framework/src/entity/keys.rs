@@ -19,8 +19,9 @@ pub(crate) struct Cause {
 }
 
 /// The key of a command that is to take effect once.
-pub(super) struct Once {
-    pub key: String,
+#[derive(Clone)]
+pub(super) struct CommandKey {
+    pub text: String,
     pub cause: Option<Cause>,
 }
 
@@ -34,9 +35,9 @@ pub(super) fn callers_hash(key: &str) -> u64 {
     hash(key, false)
 }
 
-impl Once {
+impl CommandKey {
     pub fn hash(&self) -> u64 {
-        hash(&self.key, self.cause.is_some())
+        hash(&self.text, self.cause.is_some())
     }
 
     pub fn origin(&self) -> Option<(CompactString, Timestamp)> {
@@ -44,7 +45,7 @@ impl Once {
     }
 
     pub fn matches(&self, keyed: &Keyed) -> bool {
-        keyed.key == self.key && keyed.origin.is_some() == self.cause.is_some()
+        keyed.key == self.text && keyed.origin.is_some() == self.cause.is_some()
     }
 }
 
@@ -60,7 +61,7 @@ struct Remembered {
     hash: u64,
     position: Position,
     /// For a handler's key: the hash of the handler's name, and the time of the cause.
-    origin: Option<(u64, Timestamp)>,
+    origin: Option<Box<(u64, Timestamp)>>,
 }
 
 /// An entity's latest keys. Outcomes stay in the journal, and are fetched when a key is repeated.
@@ -71,28 +72,50 @@ pub(super) struct KeyWindow {
     /// cannot be one of those, so a handler with a long backlog still searches nothing.
     forgotten: BTreeMap<u64, Timestamp>,
     last_forgotten: Position,
+    /// Empty while the window is so short that searching it is as quick.
     #[serde(skip)]
     by_hash: HashMap<u64, Position>,
 }
 
+/// A window of more keys than this is indexed.
+const SHORT_WINDOW: usize = 128;
+
 impl KeyWindow {
     /// Makes a window that was read from a snapshot usable.
     pub fn index(&mut self) {
-        self.by_hash = self.remembered.iter().map(|key| (key.hash, key.position)).collect();
+        if self.remembered.len() > SHORT_WINDOW {
+            self.by_hash = self.remembered.iter().map(|key| (key.hash, key.position)).collect();
+        }
+    }
+
+    /// About how many bytes it takes on the heap.
+    pub fn size(&self) -> usize {
+        self.remembered.capacity() * size_of::<Remembered>() + self.by_hash.capacity() * 20
+    }
+
+    /// The position of the latest commit with a key of this hash.
+    fn find(&self, hash: u64) -> Option<Position> {
+        match self.by_hash.is_empty() {
+            true => self.remembered.iter().rfind(|key| key.hash == hash).map(|key| key.position),
+            false => self.by_hash.get(&hash).copied(),
+        }
     }
 
     pub fn remember(&mut self, keyed: &Keyed, position: Position, window: usize) {
         let origin = keyed.origin.as_ref().map(|(handler, time)| (hash(handler, true), *time));
         let hash = hash(&keyed.key, origin.is_some());
-        self.by_hash.insert(hash, position);
-        self.remembered.push_back(Remembered { hash, position, origin });
+        self.remembered.push_back(Remembered { hash, position, origin: origin.map(Box::new) });
+        match self.by_hash.is_empty() {
+            true => self.index(),
+            false => drop(self.by_hash.insert(hash, position)),
+        }
         if self.remembered.len() > window
             && let Some(oldest) = self.remembered.pop_front()
         {
             if self.by_hash.get(&oldest.hash) == Some(&oldest.position) {
                 self.by_hash.remove(&oldest.hash);
             }
-            if let Some((handler, time)) = oldest.origin {
+            if let Some((handler, time)) = oldest.origin.map(|origin| *origin) {
                 let latest = self.forgotten.entry(handler).or_insert(time);
                 (*latest, self.last_forgotten) = (time.max(*latest), oldest.position);
             }
@@ -100,16 +123,16 @@ impl KeyWindow {
     }
 
     pub fn remembers(&self, hash: u64) -> bool {
-        self.by_hash.contains_key(&hash)
+        self.find(hash).is_some()
     }
 
-    /// Where to look for an earlier use of `once`, unless there was none.
-    pub fn lookup(&self, once: &Once) -> Option<Lookup> {
-        if let Some(position) = self.by_hash.get(&once.hash()) {
-            return Some(Lookup::At(*position));
+    /// Where to look for an earlier use of `key`, unless there was none.
+    pub fn lookup(&self, key: &CommandKey) -> Option<Lookup> {
+        if let Some(position) = self.find(key.hash()) {
+            return Some(Lookup::At(position));
         }
         // The effect of a handler's command can only lie after its cause.
-        let cause = once.cause.as_ref().filter(|cause| cause.position < self.last_forgotten)?;
+        let cause = key.cause.as_ref().filter(|cause| cause.position < self.last_forgotten)?;
         let latest = self.forgotten.get(&hash(&cause.handler, true))?;
         (cause.time <= *latest).then_some(Lookup::After(cause.position))
     }

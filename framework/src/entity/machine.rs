@@ -1,319 +1,347 @@
 //! An entity's logic, as a state machine without I/O.
 //!
 //! Jobs pass through three stages. They are *waiting* until they are decided on the tentative
-//! state, *staged* while the append before theirs is in flight, and then *flying* together. Each is
-//! answered only when its flight has landed, so no answer rests on anything that is not durable.
+//! state, *staged* while the append before theirs is in flight, and then *in flight* together. Each
+//! is answered only when its append has completed, so no answer rests on what is not durable.
 
 use std::collections::VecDeque;
 use std::mem::take;
 use std::sync::Arc;
 
-use foldhash::HashSet;
+use smallvec::SmallVec;
+use smol_str::SmolStr;
 
-use super::durable::Durable;
-use super::job::{Job, Setback, Situation};
-use super::keys::{Lookup, Once};
+use super::job::Job;
+use super::keys::{CommandKey, Lookup};
+use super::live::LiveEntity;
+use super::request::{Request, RequestError};
+use super::staging::{MOST_STAGED_STATES, Terms, Unsettled, UnsettledPart};
 use crate::base::Obstacle;
-use crate::domain::{CommitId, EntityKey, Evolve, Invalid, Timestamp, guarded, limits};
-use crate::journal::{Entry, Settled};
-use crate::store::{Append, Commit, Head, TimerChange};
+use crate::domain::personal::scope::FetchedKeys;
+use crate::domain::{CommitId, Invalid, Timestamp, limits};
+use crate::journal::{Decoded, Entry, Settled, Write};
+use crate::keyring::Keyring;
+use crate::store::{Append, Commit, Head};
 
 /// What the machine is told about the world.
-pub(super) trait Surroundings {
+pub(super) trait Environment {
     fn now(&self) -> Timestamp;
     fn next_commit_id(&self) -> CommitId;
     /// Whether no other writer can have moved the entity's head.
     fn is_alone(&self) -> bool;
+    fn keyring(&self) -> Option<&Arc<Keyring>>;
 }
 
 /// What the machine wants done next.
-pub(super) enum Need {
+pub(super) enum Action {
     /// Load the entity, or catch it up, and call [`Machine::loaded`].
     Load,
     /// Look for the first waiting job's key, and call [`Machine::looked_up`].
     Lookup(Lookup),
-    /// Store this, and call [`Machine::landed`].
-    Append(Append),
-    /// Make sure that the entity is still at this head, and call [`Machine::landed`].
+    /// Fetch these subjects' keys, and call [`Machine::fetched_keys`].
+    FetchKeys(Vec<SmolStr>),
+    /// Store this, and call [`Machine::completed`].
+    Append(Write),
+    /// Make sure that the entity is still at this head, and call [`Machine::completed`].
     Check(Head),
 }
 
-struct Decided<A: Evolve> {
-    job: Job<A>,
-    verdict: Verdict,
+struct Decided {
+    job: Job,
+    disposition: Disposition,
 }
 
-enum Verdict {
-    /// It has a commit, with this key and this many changes to timers.
-    Stores {
-        key: Option<u64>,
-        timers: usize,
-    },
+enum Disposition {
+    Stores(UnsettledPart),
     StoresNothing,
-    /// It may have failed only because the state was stale, so it too waits for its flight.
-    Fails(Box<Setback>),
+    /// It may have failed only because the state was stale, so it too waits for its append.
+    Fails(Box<RequestError>),
 }
 
-pub(super) struct Machine<A: Evolve> {
-    pub entity: EntityKey,
-    id: A::Id,
-    pub durable: Option<Durable<A>>,
-    is_current: bool,
+pub(super) struct Machine {
+    pub entity: Box<LiveEntity>,
+    pub jobs: Jobs,
     /// Whether it was loaded after its last job came. Then its head needs no check, which on an
     /// entity that another node keeps writing would never pass.
     is_fresh: bool,
-    /// `None` after a failed `evolve`, until it can be copied from the durable state again.
-    tentative: Option<(A, u64)>,
-    waiting: VecDeque<Job<A>>,
     /// Whether the first waiting job's key has been looked for in vain.
     is_first_new: bool,
-    staged: Vec<Decided<A>>,
-    /// The staged jobs' commits, and their size.
+    /// The staged jobs' commits, their events, and their size.
     commits: Vec<Commit>,
+    decoded: SmallVec<[Decoded; 1]>,
     staged_size: usize,
-    flying: Vec<Decided<A>>,
-    /// The keys and the changes to timers among the staged and flying jobs.
-    unsettled_keys: HashSet<u64>,
-    unsettled_timers: usize,
+    /// The bytes of the states that those commits carry.
+    staged_states: usize,
 }
 
-impl<A: Evolve> Machine<A> {
-    pub fn new(entity: EntityKey, id: A::Id) -> Self {
+#[derive(Default)]
+pub(super) struct Jobs {
+    waiting: VecDeque<Job>,
+    staged: Vec<Decided>,
+    in_flight: Vec<Decided>,
+    /// Those that are durable, and are answered as soon as the next append is on its way.
+    stored: Vec<(Job, Head)>,
+    /// What those that are staged or in flight will store.
+    unsettled: Unsettled,
+}
+
+impl Jobs {
+    pub fn len(&self) -> usize {
+        self.waiting.len() + self.staged.len() + self.in_flight.len()
+    }
+}
+
+impl Machine {
+    /// `jobs` must be empty.
+    pub fn new(entity: Box<LiveEntity>, jobs: Jobs) -> Self {
         Self {
             entity,
-            id,
-            durable: None,
-            is_current: false,
+            jobs,
             is_fresh: false,
-            tentative: None,
-            waiting: VecDeque::new(),
             is_first_new: false,
-            staged: Vec::new(),
             commits: Vec::new(),
+            decoded: SmallVec::new(),
             staged_size: 0,
-            flying: Vec::new(),
-            unsettled_keys: HashSet::default(),
-            unsettled_timers: 0,
+            staged_states: 0,
         }
     }
 
-    pub fn enqueue(&mut self, job: Job<A>) {
+    pub fn enqueue(&mut self, job: Job) {
         self.is_fresh = false;
-        self.waiting.push_back(job);
+        self.jobs.waiting.push_back(job);
     }
 
-    /// Does all that can be done without I/O.
-    pub fn advance(&mut self, world: &impl Surroundings) -> Option<Need> {
-        if !self.is_current {
-            return (!self.waiting.is_empty()).then_some(Need::Load);
+    /// Does all that can be done without I/O. Call it until nothing is needed.
+    pub fn advance(&mut self, environment: &impl Environment) -> Option<Action> {
+        let action = self.next_action(environment);
+        if !matches!(action, Some(Action::Append(_))) {
+            self.answer_stored();
+        }
+        action
+    }
+
+    fn answer_stored(&mut self) {
+        for (job, head) in self.jobs.stored.drain(..) {
+            job.answer(self.entity.durable.state(), head);
+        }
+    }
+
+    fn next_action(&mut self, environment: &impl Environment) -> Option<Action> {
+        if !self.entity.is_current {
+            return (!self.jobs.waiting.is_empty()).then_some(Action::Load);
         }
         loop {
-            let lookup = self.decide_waiting(world);
-            if !self.flying.is_empty() || self.staged.is_empty() {
-                return lookup.map(Need::Lookup);
+            let needed = self.decide_waiting(environment);
+            if !self.jobs.in_flight.is_empty() || self.jobs.staged.is_empty() {
+                return needed;
             }
-            let expected = self.durable.as_ref()?.head();
-            let commits = self.take_off();
-            if !commits.is_empty() {
-                return Some(Need::Append(Append {
-                    entity: self.entity.clone(),
-                    expected,
-                    commits,
-                }));
-            } else if !self.is_fresh && !world.is_alone() {
-                return Some(Need::Check(expected));
+            let expected = self.entity.durable.head();
+            let write = self.submit(expected);
+            if !write.append.commits.is_empty() {
+                return Some(Action::Append(write));
+            } else if !self.is_fresh && !environment.is_alone() {
+                return Some(Action::Check(expected));
             }
-            self.answer_flight(&[]);
+            self.answer_in_flight(&[]);
         }
     }
 
-    pub fn loaded(&mut self, loaded: Result<Durable<A>, Setback>) {
+    pub fn loaded(&mut self, loaded: Result<(), RequestError>) {
         match loaded {
-            Ok(durable) => {
-                (self.durable, self.is_current, self.is_fresh) = (Some(durable), true, true)
-            }
-            Err(setback) => {
-                self.waiting.drain(..).for_each(|job| job.request.fail(setback.clone()))
+            Ok(()) => (self.entity.is_current, self.is_fresh) = (true, true),
+            Err(error) => {
+                self.entity.durable.unload();
+                self.jobs.waiting.drain(..).for_each(|job| job.fail(error.clone()));
             }
         }
     }
 
     /// The key of the first waiting job.
-    pub fn first_key(&self) -> Option<&Once> {
-        self.waiting.front()?.request.once()
+    pub fn first_key(&self) -> Option<&CommandKey> {
+        self.jobs.waiting.front()?.request.options.key.as_deref()
     }
 
-    pub fn looked_up(&mut self, first_use: Result<Option<Arc<Entry>>, Setback>) {
+    pub fn looked_up(&mut self, first_use: Result<Option<Arc<Entry>>, RequestError>) {
         let Some(first_use) = first_use.transpose() else {
             self.is_first_new = true;
             return;
         };
-        let Some(job) = self.waiting.pop_front() else { return };
+        self.is_first_new = false;
+        let Some(job) = self.jobs.waiting.pop_front() else { return };
         match first_use {
-            Ok(entry) => job.request.repeat(&entry),
-            Err(setback) => job.request.fail(setback),
+            Ok(entry) => job.repeat(entry.clone(), entry.position()),
+            Err(error) => job.fail(error),
         }
     }
 
-    pub fn landed(&mut self, settled: Settled) {
+    pub fn fetched_keys(&mut self, fetched: Result<FetchedKeys, RequestError>) {
+        match (fetched, self.jobs.waiting.front_mut()) {
+            (Ok(keys), Some(job)) => job.request.add_keys(keys),
+            (Ok(_), None) => {}
+            (Err(error), _) => self.looked_up(Err(error)),
+        }
+    }
+
+    pub fn completed(&mut self, settled: Settled) {
         match settled {
-            Settled::Committed(entries) => return self.answer_flight(&entries),
-            Settled::Conflict => self.is_current = false,
-            Settled::Refused(error) => self.fail_flight(&error.into()),
+            Settled::Committed(entries) => return self.answer_in_flight(&entries),
+            Settled::Conflict => self.entity.is_current = false,
+            Settled::Refused(error) => self.fail_in_flight(&error.into()),
             Settled::InDoubt(error) => {
-                self.is_current = false;
-                self.fail_flight(&Setback::InDoubt(error.into()));
+                self.entity.is_current = false;
+                self.fail_in_flight(&RequestError::InDoubt(error.into()));
             }
         }
         self.start_over();
     }
 
-    /// Decides waiting jobs until one has to wait for a flight or a lookup.
-    fn decide_waiting(&mut self, world: &impl Surroundings) -> Option<Lookup> {
-        while let Some(job) = self.waiting.front() {
+    /// Decides waiting jobs until one has to wait for an append, a lookup or subjects' keys.
+    fn decide_waiting(&mut self, environment: &impl Environment) -> Option<Action> {
+        while let Some(job) = self.jobs.waiting.front() {
             // Looking up keys for callers who have left would keep their retries from ever running.
             if job.ticket.is_abandoned() {
                 self.is_first_new = false;
-                self.waiting.pop_front();
+                self.jobs.waiting.pop_front();
                 continue;
             }
-            let is_full =
-                self.staged.len() >= Append::MOST_COMMITS || self.staged_size >= limits::COMMIT;
-            let is_spoiled =
-                self.tentative.is_none() && !(self.staged.is_empty() && self.flying.is_empty());
-            if is_full || is_spoiled || (job.request.reads_timers() && self.unsettled_timers > 0) {
+            let is_full = self.jobs.staged.len() >= Append::MOST_COMMITS
+                || self.staged_size >= limits::COMMIT
+                || self.staged_states >= MOST_STAGED_STATES;
+            let is_poisoned = self.entity.tentative.is_none()
+                && !(self.jobs.staged.is_empty() && self.jobs.in_flight.is_empty());
+            if is_full
+                || is_poisoned
+                || (job.request.body.reads_timers() && self.jobs.unsettled.timers > 0)
+            {
                 break;
             }
-            if let Some(once) = job.request.once() {
-                if self.unsettled_keys.contains(&once.hash()) {
+            if let Some(key) = &job.request.options.key {
+                if self.jobs.unsettled.has_key(key.hash()) {
                     break;
                 }
-                let lookup = self.durable.as_ref()?.ledger.keys.lookup(once);
+                let lookup = self.entity.durable.system.keys.lookup(key);
                 if lookup.is_some() && !self.is_first_new {
-                    return lookup;
+                    return lookup.map(Action::Lookup);
                 }
             }
-            self.is_first_new = false;
-            let mut job = self.waiting.pop_front()?;
+            if let subjects @ [_, ..] = job.request.missing_keys() {
+                return Some(Action::FetchKeys(subjects.to_vec()));
+            }
+            let was_new = take(&mut self.is_first_new);
+            let mut job = self.jobs.waiting.pop_front()?;
             if job.ticket.take() {
-                let verdict = match job.request.follows() {
-                    Some(key) if !self.has_had(key) => {
-                        Err(Setback::NotApplied(Obstacle::OutOfTurn))
+                let disposition = match job.request.options.follows {
+                    Some(key) if !self.entity.has_had(key, &self.jobs.unsettled) => {
+                        Err(RequestError::NotApplied(Obstacle::OutOfTurn))
                     }
-                    _ => self.decide(&mut job, world).map_err(Setback::from),
+                    _ => {
+                        let decide = |request: &mut _| self.decide(request, environment);
+                        let Some(decided) = job.request.with_sealing(environment.keyring(), decide)
+                        else {
+                            job.ticket.put_back();
+                            self.jobs.waiting.push_front(job);
+                            self.is_first_new = was_new;
+                            continue;
+                        };
+                        decided.map_err(RequestError::from)
+                    }
                 };
-                let verdict = verdict.unwrap_or_else(|setback| Verdict::Fails(Box::new(setback)));
-                self.staged.push(Decided { job, verdict });
+                let disposition =
+                    disposition.unwrap_or_else(|error| Disposition::Fails(Box::new(error)));
+                self.jobs.staged.push(Decided { job, disposition });
             }
         }
         None
     }
 
-    /// An unsettled key counts, because all that is decided on a failed flight is decided again.
-    fn has_had(&self, key: u64) -> bool {
-        self.unsettled_keys.contains(&key)
-            || self.durable.as_ref().is_some_and(|durable| durable.ledger.keys.remembers(key))
-    }
-
-    fn decide(&mut self, job: &mut Job<A>, world: &impl Surroundings) -> Result<Verdict, Invalid> {
-        let durable = self.durable.get_or_insert_default();
-        let (state, version) = match &mut self.tentative {
-            Some(tentative) => tentative,
-            none => {
-                none.insert((guarded("clone", || durable.state.clone())?, durable.head().version))
-            }
+    fn decide(
+        &mut self,
+        Request { options, span, body }: &mut Request,
+        environment: &impl Environment,
+    ) -> Result<Disposition, Invalid> {
+        self.entity.prepare(options.expected_version)?;
+        let (key, unsettled_timers) = (options.key.as_deref(), self.jobs.unsettled.timers);
+        let terms = Terms { options, key, now: environment.now(), unsettled_timers };
+        let (id, _inside) = (|| environment.next_commit_id(), span.enter());
+        let Some(staged) = self.entity.stage(terms, id, |on| body.decide(on))? else {
+            return Ok(Disposition::StoresNothing);
         };
-        let (entity, id, ledger, now) = (&self.entity, &self.id, &durable.ledger, world.now());
-        let draft =
-            job.request.decide(&Situation { entity, id, state, version: *version, ledger, now })?;
-        if draft.is_empty() {
-            return Ok(Verdict::StoresNothing);
-        }
-        let timers = draft.timers.len();
-        let is_new = |change: &&TimerChange| {
-            change.set.is_some() && !ledger.timers.contains_key(&change.key)
-        };
-        if let new @ 1.. = draft.timers.iter().filter(is_new).count() {
-            let pending = ledger.timers.len() + self.unsettled_timers + new;
-            limits::check("the count of timers", pending, limits::TIMERS_PER_ENTITY)?;
-        }
-        let commit = match draft.commit(state, world.next_commit_id(), now) {
-            Ok(commit) => commit,
-            Err(invalid) => {
-                self.tentative = None;
-                return Err(invalid);
-            }
-        };
-        *version += commit.event_count();
-        let key = job.request.once().map(Once::hash);
-        self.unsettled_keys.extend(key);
-        self.unsettled_timers += timers;
-        self.staged_size += commit.size();
+        self.staged_size += staged.commit.size();
+        self.staged_states += staged.states_size();
         if self.commits.is_empty() {
-            self.commits.reserve_exact(self.flying.len().max(1));
+            self.commits.reserve_exact(self.jobs.in_flight.len().max(1));
         }
-        self.commits.push(commit);
-        Ok(Verdict::Stores { key, timers })
+        let part = self.jobs.unsettled.add(&staged.commit, key);
+        self.commits.push(staged.commit);
+        self.decoded.push(staged.decoded);
+        Ok(Disposition::Stores(part))
     }
 
-    /// Makes a flight of the staged jobs that fit one append, and gives their commits.
-    fn take_off(&mut self) -> Vec<Commit> {
-        let mut commits = take(&mut self.commits);
-        std::mem::swap(&mut self.flying, &mut self.staged);
+    /// Puts the staged jobs that fit one append in flight, and gives that append.
+    fn submit(&mut self, expected: Head) -> Write {
+        let (mut commits, mut decoded) = (take(&mut self.commits), take(&mut self.decoded));
+        let mut size = take(&mut self.staged_size);
+        self.staged_states = 0;
+        std::mem::swap(&mut self.jobs.in_flight, &mut self.jobs.staged);
         // Staging stops at the first commit over the limit, so only the last can be too much.
-        if take(&mut self.staged_size) > limits::COMMIT
-            && let (Some(job), Some(commit)) = (self.flying.pop(), commits.pop())
+        if size > limits::COMMIT
+            && let (Some(job), Some(commit)) = (self.jobs.in_flight.pop(), commits.pop())
         {
             self.staged_size = commit.size();
-            self.staged.push(job);
+            self.jobs.staged.push(job);
             self.commits.push(commit);
+            self.decoded.extend(decoded.pop());
+            size -= self.staged_size;
         }
-        commits
+        Write {
+            append: Append { entity: self.entity.key.clone(), expected, commits },
+            decoded,
+            size,
+        }
     }
 
-    fn answer_flight(&mut self, entries: &[Arc<Entry>]) {
-        let Some(durable) = &mut self.durable else { return };
+    fn answer_in_flight(&mut self, entries: &[Arc<Entry>]) {
+        let durable = &mut self.entity.durable;
         let (mut entries, mut broken) = (entries.iter(), None::<Invalid>);
-        for Decided { job, verdict } in self.flying.drain(..) {
-            match (verdict, &broken) {
-                (Verdict::Fails(setback), _) => job.request.fail(*setback),
-                (Verdict::StoresNothing, Some(invalid)) => job.request.fail(invalid.clone().into()),
-                (Verdict::StoresNothing, None) => {
-                    job.request.answer(&durable.state, durable.head())
-                }
-                (Verdict::Stores { key, timers }, _) => {
-                    if let Some(key) = key {
-                        self.unsettled_keys.remove(&key);
-                    }
-                    self.unsettled_timers -= timers;
+        for Decided { job, disposition } in self.jobs.in_flight.drain(..) {
+            match (disposition, &broken) {
+                (Disposition::Fails(error), _) => job.fail(*error),
+                (Disposition::StoresNothing, Some(invalid)) => job.fail(invalid.clone().into()),
+                (Disposition::StoresNothing, None) => job.answer(durable.state(), durable.head()),
+                (Disposition::Stores(part), _) => {
+                    self.jobs.unsettled.remove(part);
                     let Some(entry) = entries.next() else { continue };
                     broken = broken.or_else(|| durable.apply(entry).err());
-                    job.request.stored(entry);
-                    job.request
-                        .answer(&durable.state, Head::new(entry.stored.version, entry.position()));
+                    job.stored(entry);
+                    self.jobs.stored.push((job, Head::new(entry.stored.version, entry.position())));
                 }
             }
         }
         // Only an `evolve` that is not deterministic can fail the second time that it runs.
         if broken.is_some() {
-            (self.durable, self.is_current) = (None, false);
+            self.answer_stored();
+            self.entity.durable.unload();
+            self.entity.is_current = false;
             self.start_over();
         }
     }
 
-    fn fail_flight(&mut self, setback: &Setback) {
-        self.flying.drain(..).for_each(|decided| decided.job.request.fail(setback.clone()));
+    fn fail_in_flight(&mut self, error: &RequestError) {
+        self.jobs.in_flight.drain(..).for_each(|decided| decided.job.fail(error.clone()));
     }
 
     /// Forgets every decision that is not durable, and queues its job again, in order.
     fn start_over(&mut self) {
-        for Decided { job, .. } in self.flying.drain(..).chain(self.staged.drain(..)).rev() {
+        for Decided { job, .. } in
+            self.jobs.in_flight.drain(..).chain(self.jobs.staged.drain(..)).rev()
+        {
             job.ticket.put_back();
-            self.waiting.push_front(job);
+            self.jobs.waiting.push_front(job);
         }
         self.commits.clear();
-        self.unsettled_keys.clear();
-        (self.tentative, self.is_first_new) = (None, false);
-        (self.staged_size, self.unsettled_timers) = (0, 0);
+        self.decoded.clear();
+        self.jobs.unsettled.clear();
+        (self.entity.tentative, self.is_first_new) = (None, false);
+        (self.staged_size, self.staged_states) = (0, 0);
     }
 }

@@ -2,74 +2,166 @@
 
 use std::sync::Arc;
 
-use super::durable::Durable;
-use super::job::Setback;
-use super::keys::{Lookup, Once};
-use super::snapshots;
-use crate::domain::{EntityKey, Evolve, guarded};
-use crate::journal::{Entry, History, Node};
-use crate::store::{Head, StoreError, StoreErrorKind};
+use tokio::task::spawn_blocking;
 
-/// Brings an entity up to its head: from `known` if it has been live, or else from its snapshot.
-pub(super) async fn catch_up<A: Evolve>(
-    node: &Node,
+use super::budget::Reservation;
+use super::directory::Directory;
+use super::durable::Durable;
+use super::keys::{CommandKey, Lookup};
+use super::request::RequestError;
+use super::snapshots;
+use crate::base::Obstacle;
+use crate::domain::{EntityKey, Position};
+use crate::journal::{Entry, History, Node, PartKind};
+use crate::store::{Load, Loaded, StoreError, StoreErrorKind, Stored};
+
+/// Brings an entity up to its head: from where it is if it is loaded, or else from its snapshot.
+/// After an error, it must be unloaded.
+pub(super) async fn catch_up(
+    directory: &Directory,
     entity: &EntityKey,
-    known: Option<Durable<A>>,
-) -> Result<Durable<A>, Setback> {
-    let journal = &node.store.journal;
-    let mut head = journal.head(entity).await?;
-    let mut known = match known {
-        None if head != Head::default() => snapshot(node, entity).await,
-        known => known,
-    };
-    if known.as_ref().is_some_and(|known| known.head().position > head.position) {
-        // Either another node has just written it, or the journal was restored from a backup.
-        head = journal.head(entity).await?;
-        known = known.filter(|known| known.head().position <= head.position);
+    durable: &mut Durable,
+    reservation: &mut Reservation,
+) -> Result<(), RequestError> {
+    let Err(error) = replay(directory, entity, durable, reservation).await else { return Ok(()) };
+    if matches!(&error, RequestError::NotApplied(Obstacle::Store(why)) if why.is_transient()) {
+        return Err(error);
     }
-    let mut durable = known.map_or_else(|| guarded("default", Durable::default), Ok)?;
-    while durable.head().position < head.position {
-        let page = journal.history(entity, durable.head().position).await?;
-        if page.is_empty() {
+    // A purge that is under way leaves any part of the history, which need not make sense.
+    let node = &directory.shared.node;
+    let Ok(Some(tombstone)) = Box::pin(node.tombstone_of(entity)).await else { return Err(error) };
+    node.tail.raise_floor(tombstone.position);
+    Ok(durable.apply(&Entry::read(tombstone))?)
+}
+
+/// A history that is too short to have a snapshot comes with the head, in one call to the store.
+async fn replay(
+    directory: &Directory,
+    entity: &EntityKey,
+    durable: &mut Durable,
+    reservation: &mut Reservation,
+) -> Result<(), RequestError> {
+    let (loader, node) = (&directory.shared.loader, &directory.shared.node);
+    let is_cold = !durable.is_loaded();
+    let short = if is_cold { directory.aggregate.snapshots.first_version } else { u64::MAX };
+    let mut loaded = loader.load(Load::new(entity.clone(), durable.head().position, short)).await?;
+    let reached = loaded.commits.last().map_or(Position::START, |last| last.position);
+    if is_cold && reached < loaded.head.position && directory.aggregate.decode_state.is_some() {
+        Box::pin(load_snapshot(directory, entity, durable, reservation)).await;
+        if durable.is_loaded() {
+            Box::pin(confirm_snapshot(node, entity, durable, &mut loaded.commits)).await?;
+        }
+    }
+    if durable.head().position > loaded.head.position {
+        // Either another node has just written it, or the journal was restored from a backup.
+        loaded = Loaded::new(node.store.journal.head(entity).await?, Vec::new());
+        if durable.head().position > loaded.head.position {
+            durable.unload();
+        }
+    }
+    if !durable.is_loaded() {
+        directory.budget.room().await;
+        durable.load_default()?;
+    }
+
+    let Loaded { head, mut commits } = loaded;
+    loop {
+        // Stopping at `head` where the commits go beyond it would only lead to a conflict.
+        for stored in commits {
+            stored.check_follows(durable.head().version)?;
+            durable.apply(&Entry::read(stored))?;
+        }
+        reservation.set(2 * durable.state_size());
+        if durable.head().position >= head.position {
+            break;
+        }
+        commits = node.store.journal.history(entity, durable.head().position).await?;
+        if commits.is_empty() {
             let reason = format!("the history of {entity} ends early");
             return Err(StoreErrorKind::Unavailable.because(reason).into());
         }
-        // Stopping at `head` where the page goes beyond it would only lead to a conflict.
-        page.into_iter().try_for_each(|stored| durable.apply(&Entry::read(stored)))?;
     }
     // From here on the entity relies on commits that this node may not have pushed.
     node.tail.raise_floor(durable.head().position);
-    Ok(durable)
+    Ok(())
 }
 
-async fn snapshot<A: Evolve>(node: &Node, entity: &EntityKey) -> Option<Durable<A>> {
+/// Leaves the entity unloaded if it has no usable snapshot.
+async fn load_snapshot(
+    directory: &Directory,
+    entity: &EntityKey,
+    durable: &mut Durable,
+    reservation: &mut Reservation,
+) {
     /// A larger snapshot is decoded off the async workers.
     const SMALL: usize = 256 * 1024;
-    if A::SNAPSHOTS.is_never() {
-        return None;
-    }
-    let decoded = match node.store.snapshots.load(entity).await.transpose()? {
-        Ok(bytes) if bytes.len() <= SMALL => snapshots::decode::<A>(&bytes),
-        Ok(bytes) => tokio::task::spawn_blocking(move || snapshots::decode(&bytes)).await.ok()?,
+    let (loader, aggregate) = (&directory.shared.loader, directory.aggregate);
+    directory.budget.room().await;
+    let _permit = loader.snapshot_permit().await;
+    // Others may have taken the room while it waited for its permit.
+    directory.budget.room().await;
+    let stamp = directory.shared.node.stamps.of(PartKind::State, aggregate.name);
+    let decoded = match loader.snapshot(entity).await {
+        Ok(None) => return,
+        Ok(Some(bytes)) if bytes.len() <= SMALL => snapshots::decode(aggregate, stamp, &bytes),
+        Ok(Some(bytes)) => spawn_blocking(move || snapshots::decode(aggregate, stamp, &bytes))
+            .await
+            .unwrap_or_else(|error| Err(error.to_string())),
         Err(error) => Err(error.to_string()),
     };
-    decoded.inspect_err(|reason| tracing::info!(%entity, reason, "passing over a snapshot")).ok()
+    match decoded {
+        Ok(snapshot) => durable.load_snapshot(snapshot),
+        Err(reason) => tracing::info!(%entity, reason, "passing over a snapshot"),
+    }
+    reservation.set(2 * durable.state_size());
 }
 
-/// The commit that first used the key `once`.
+/// Unloads an entity whose snapshot ends with a commit that the journal does not have, as after a
+/// restore. `commits` are the history's first, and become those that follow a sound snapshot.
+///
+/// The read that fetches those starts one commit earlier, so it costs a call to the store only if
+/// none follow.
+async fn confirm_snapshot(
+    node: &Node,
+    entity: &EntityKey,
+    durable: &mut Durable,
+    commits: &mut Vec<Stored>,
+) -> Result<(), StoreError> {
+    let position = durable.head().position;
+    let later = match commits.last() {
+        Some(last) if last.position >= position => None,
+        _ => Some(node.store.journal.history(entity, position.before()).await?),
+    };
+    if !later.as_ref().unwrap_or(commits).iter().any(|stored| durable.ends_with(stored)) {
+        tracing::warn!(%entity, "passing over a snapshot of a commit that the journal does not have");
+        durable.unload();
+        return Ok(());
+    }
+    if let Some(later) = later {
+        *commits = later;
+    }
+    commits.retain(|stored| stored.position > position);
+    Ok(())
+}
+
+/// The commit that first used `key`.
 pub(super) async fn first_use(
     node: &Node,
     entity: &EntityKey,
-    once: &Once,
+    key: &CommandKey,
     lookup: Lookup,
 ) -> Result<Option<Arc<Entry>>, StoreError> {
     let is_it = |entry: &Arc<Entry>| {
-        entry.stored.commit.keyed.as_ref().is_some_and(|keyed| once.matches(keyed))
+        entry.stored.commit.keyed.as_ref().is_some_and(|keyed| key.matches(keyed))
     };
     let found = match lookup {
         Lookup::At(position) => {
             let page = node.store.journal.read(position.before(), &[], 1).await?;
             let stored = page.commits.into_iter().find(|stored| stored.position == position);
+            // The entity finds its tombstone when it checks its head.
+            if stored.is_none() && node.tombstone_of(entity).await?.is_some() {
+                return Ok(None);
+            }
             let stored = stored.ok_or_else(|| {
                 StoreErrorKind::Unavailable.because(format_args!("commit {position} was not found"))
             })?;

@@ -1,70 +1,63 @@
 //! All of an app's aggregates, and the way to their entities.
 
-use std::any::{Any, TypeId};
+use std::any::TypeId;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::time::Duration;
 
-use futures::FutureExt;
-use futures::future::BoxFuture;
 use ractor::ActorCell;
-use tokio::sync::Semaphore;
+use tokio::sync::mpsc;
 
-use super::directory::{Commons, Directory};
+use super::Entity;
+use super::call::Address;
+use super::coordinator;
+use super::directory::{Directory, Shared};
+use super::loader::Loader;
+use super::permits::{Permits, admit_waiting};
+use super::request::{FireTimer, Request};
 use super::snapshots::Snapshotter;
-use super::{Entity, command};
+use super::typed::{AggregateType, downcast};
 use crate::base::Error;
-use crate::domain::{Aggregate, Decide, EntityKey, Evolve, Invalid, NoTimer};
+use crate::domain::{Aggregate, Decide, EntityKey, Evolve, NoTimer};
 use crate::journal::{Node, Schema};
+use crate::keyring::Keyring;
 
 /// An entity is idle once this many sweeps have found it unused.
-const SWEEPS_TO_IDLE: u8 = 4;
+const SWEEPS_TO_IDLE: u32 = 4;
 
 /// An aggregate that an app is to serve.
 #[derive(Clone, Copy)]
 pub(crate) struct Registration {
     pub schema: Schema,
     pub has_timers: bool,
-    open: fn(Arc<Commons>) -> Arc<dyn AnyDirectory>,
+    aggregate: &'static AggregateType,
 }
 
 impl Registration {
     pub fn of<A: Decide<<A as Aggregate>::Timer>>() -> Self {
-        Self {
-            schema: Schema::of::<A>(),
-            has_timers: TypeId::of::<A::Timer>() != TypeId::of::<NoTimer>(),
-            open: |commons| Arc::new(Directory::<A>::new(commons)),
-        }
+        let schema = Schema::of::<A>();
+        let aggregate = match uses_snapshots(&schema) {
+            true => const { &AggregateType::of::<A>() },
+            false => const { &AggregateType { decode_state: None, ..AggregateType::of::<A>() } },
+        };
+        Self { schema, has_timers: TypeId::of::<A::Timer>() != TypeId::of::<NoTimer>(), aggregate }
     }
 }
 
-trait AnyDirectory: Any + Send + Sync {
-    fn sweep(&self, sweeps: u8) -> Vec<ActorCell>;
-    fn live(&self) -> usize;
-    fn fire<'a>(&'a self, entity: &'a EntityKey, key: String)
-    -> BoxFuture<'a, Result<bool, Error>>;
-}
-
-impl<A: Decide<<A as Aggregate>::Timer>> AnyDirectory for Directory<A> {
-    fn sweep(&self, sweeps: u8) -> Vec<ActorCell> {
-        self.sweep(sweeps)
-    }
-
-    fn live(&self) -> usize {
-        self.live()
-    }
-
-    fn fire<'a>(
-        &'a self,
-        entity: &'a EntityKey,
-        key: String,
-    ) -> BoxFuture<'a, Result<bool, Error>> {
-        command::fire(self, entity, key).boxed()
-    }
+fn uses_snapshots(schema: &Schema) -> bool {
+    let Some(field) = schema.outline.skipped() else { return true };
+    tracing::warn!(
+        aggregate = schema.name,
+        field,
+        "no snapshots are used, because they would lose a field that serde skips; store it, or \
+         declare `#[snapshot(allow_skipped)]` if no decision depends on it"
+    );
+    false
 }
 
 pub(crate) struct Entities {
-    commons: Arc<Commons>,
-    directories: Vec<(Schema, Arc<dyn AnyDirectory>)>,
+    shared: Arc<Shared>,
+    directories: Vec<(Schema, Arc<Directory>)>,
 }
 
 impl Entities {
@@ -72,36 +65,58 @@ impl Entities {
         node: &Arc<Node>,
         supervisor: ActorCell,
         aggregates: &[Registration],
+        keyring: Option<Arc<Keyring>>,
     ) -> Arc<Self> {
-        let commons = Arc::new(Commons {
+        let (coordinator, inbox) = mpsc::unbounded_channel();
+        let shared = Arc::new(Shared {
             node: node.clone(),
             supervisor,
+            loader: Loader::start(node),
             snapshotter: Snapshotter::start(node),
-            permits: Arc::new(Semaphore::new(node.settings.pending_commands as usize)),
+            permits: Permits::new(node.settings.pending_commands),
+            keyring,
+            coordinator,
+            has_transactions: node.store.journal.capabilities().atomic_appends,
             is_closed: AtomicBool::new(false),
         });
-        let open = |aggregate: &Registration| (aggregate.schema, (aggregate.open)(commons.clone()));
+        node.tasks.spawn(admit_waiting(shared.clone()));
+        node.tasks.spawn(coordinator::run(shared.clone(), inbox));
+        let open = |&Registration { schema, aggregate, .. }| {
+            (schema, Arc::new(Directory::new(aggregate, shared.clone())))
+        };
         let entities =
-            Arc::new(Self { directories: aggregates.iter().map(open).collect(), commons });
+            Arc::new(Self { directories: aggregates.iter().map(open).collect(), shared });
 
-        let (sweeper, stopped) = (entities.clone(), node.tasks.stopped.clone());
-        let pause = node.settings.passivate_after / u32::from(SWEEPS_TO_IDLE);
-        node.tasks.runtime.spawn(async move {
-            while stopped.run_until_cancelled(tokio::time::sleep(pause)).await.is_some() {
-                sweeper.sweep(SWEEPS_TO_IDLE);
-            }
-            sweeper.commons.is_closed.store(true, SeqCst);
-            sweeper.commons.permits.close();
-        });
+        let sweeper = Sweeper(entities.clone());
+        node.tasks.spawn(sweeper.run(node.settings.passivate_after / SWEEPS_TO_IDLE));
         entities
     }
 
+    pub(super) fn shared(&self) -> Arc<Shared> {
+        self.shared.clone()
+    }
+
+    pub fn keyring(&self) -> Option<&Arc<Keyring>> {
+        self.shared.keyring.as_ref()
+    }
+
     pub fn entity<A: Evolve>(&self, id: &A::Id) -> Entity<A> {
-        let found = self.directories.iter().find(|(schema, _)| schema.type_id == TypeId::of::<A>());
-        let directory = found.and_then(|(_, directory)| {
-            (directory.clone() as Arc<dyn Any + Send + Sync>).downcast().ok()
-        });
-        Entity { directory, key: EntityKey::of::<A>(id) }
+        Entity::new(self.address(TypeId::of::<A>(), EntityKey::of::<A>(id)))
+    }
+
+    fn address(&self, aggregate: TypeId, key: EntityKey) -> Address {
+        let found = self.directories.iter().find(|(schema, _)| schema.type_id == aggregate);
+        Address { directory: found.map(|(_, directory)| directory.clone()), key }
+    }
+
+    pub(super) fn address_of(&self, entity: &EntityKey) -> Address {
+        let found = self.directories.iter().find(|(schema, _)| schema.name == entity.aggregate());
+        Address { directory: found.map(|(_, directory)| directory.clone()), key: entity.clone() }
+    }
+
+    /// Waits until the snapshots that are queued on this node have been saved.
+    pub async fn flush_snapshots(&self) {
+        self.shared.snapshotter.flush().await;
     }
 
     pub fn schemas(&self) -> Vec<Schema> {
@@ -110,10 +125,10 @@ impl Entities {
 
     /// Sends an entity its timer, and says whether that was still pending and due.
     pub async fn fire(&self, entity: &EntityKey, key: String) -> Result<bool, Error> {
-        let found = self.directories.iter().find(|(schema, _)| schema.name == entity.aggregate());
-        let (_, directory) =
-            found.ok_or_else(|| Invalid::unknown("aggregate", entity.aggregate()))?;
-        directory.fire(entity, key).await
+        let address = self.address_of(entity);
+        let (mut request, _) =
+            address.ask(Request::plain(FireTimer { key, has_fired: false })).await?;
+        Ok(*downcast(request.body.outcome()))
     }
 
     pub fn live(&self) -> usize {
@@ -121,22 +136,45 @@ impl Entities {
     }
 
     pub fn pending(&self) -> usize {
-        let Commons { node, permits, .. } = &*self.commons;
-        node.settings.pending_commands as usize - permits.available_permits()
+        self.shared.permits.in_use()
     }
 
-    fn sweep(&self, sweeps: u8) -> Vec<ActorCell> {
-        self.directories.iter().flat_map(|(_, directory)| directory.sweep(sweeps)).collect()
+    fn sweep(&self, sweeps: u64) {
+        self.directories.iter().for_each(|(_, directory)| directory.sweep(sweeps));
     }
 
     /// Refuses new jobs, finishes the pending ones, and passivates every entity.
     pub async fn drain(&self) {
-        let Commons { node, permits, snapshotter, is_closed, .. } = &*self.commons;
+        let Shared { permits, snapshotter, is_closed, .. } = &*self.shared;
         is_closed.store(true, SeqCst);
-        let _all = permits.acquire_many(node.settings.pending_commands).await;
-        for actor in self.sweep(0) {
-            let _ = actor.wait(None).await;
+        permits.refuse_waiting();
+        let _all = permits.acquire_all().await;
+        // An actor gives its entity back just after the last permit.
+        while self.directories.iter().any(|(_, directory)| directory.is_busy()) {
+            tokio::task::yield_now().await;
         }
+        self.sweep(0);
         snapshotter.flush().await;
+    }
+}
+
+/// Passivates idle entities. Its task ends with the app, and it then closes the directories.
+struct Sweeper(Arc<Entities>);
+
+impl Sweeper {
+    async fn run(self, pause: Duration) {
+        loop {
+            tokio::time::sleep(pause).await;
+            self.0.sweep(SWEEPS_TO_IDLE.into());
+        }
+    }
+}
+
+impl Drop for Sweeper {
+    fn drop(&mut self) {
+        let Entities { shared, directories } = &*self.0;
+        shared.is_closed.store(true, SeqCst);
+        shared.permits.close();
+        directories.iter().for_each(|(_, directory)| directory.clear());
     }
 }

@@ -1,5 +1,6 @@
 //! A command on the caller's side: its options, and the wait for its answer.
 
+use std::any::type_name;
 use std::fmt;
 use std::pin::Pin;
 use std::task::{Context, Poll};
@@ -11,38 +12,43 @@ use ractor::{ActorRef, Message};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::runtime::Handle;
-use tokio::sync::oneshot;
-use tokio::time::Instant;
+use tracing::Span;
 
-use super::command::{Answer, Command, Keeping, Order};
-use super::job::Request;
-use super::keys::{Cause, Once, callers_hash};
-use super::trace::Trace;
+use super::call::Outgoing;
+use super::command::{Command, OutcomeCodec, Sent, receipt};
+use super::fingerprint::{self, Fingerprint};
+use super::keys::{Cause, CommandKey, callers_hash};
+use super::request::{Options, Request};
+use super::trace::Outcome;
 use super::{Entity, Receipt};
-use crate::base::{SendError, deadline_after};
-use crate::domain::{Aggregate, Decide, Evolve, Metadata};
+use crate::base::SendError;
+use crate::domain::{Aggregate, Decide, Metadata};
 
 /// A command that is ready to be sent. Await it, or [`enqueue`](Self::enqueue) it.
 ///
-/// Dropping the future does not take back a command that is already queued.
+/// Dropping the future takes back a command that still waits for room, but not one that is queued.
+/// A future that is no longer polled holds nothing that other commands need.
 #[must_use = "a command is sent only when it is awaited or enqueued"]
 pub struct Sending<A: Decide<C>, C> {
     entity: Entity<A>,
-    order: Order<A, C>,
+    command: C,
+    options: Options,
+    /// It is there if `options` has a key.
+    codec: Option<&'static OutcomeCodec<A, A::Reply>>,
+    fingerprint: Option<Fingerprint<C>>,
     timeout: Option<Duration>,
-}
-
-struct Prepared<A: Evolve, Reply> {
-    trace: Trace<A>,
-    request: Box<dyn Request<A>>,
-    answer: oneshot::Receiver<Answer<A, Reply>>,
-    deadline: Instant,
 }
 
 impl<A: Decide<C>, C: Send + 'static> Sending<A, C> {
     pub(super) fn new(entity: Entity<A>, command: C) -> Self {
-        let order = Order { command, keeping: None, expected: None, follows: None, metadata: None };
-        Self { entity, order, timeout: None }
+        Self {
+            entity,
+            command,
+            options: Options::default(),
+            codec: None,
+            fingerprint: None,
+            timeout: None,
+        }
     }
 
     /// Makes the command take effect once. Sending `key` to this entity again gives the first
@@ -55,19 +61,32 @@ impl<A: Decide<C>, C: Send + 'static> Sending<A, C> {
         self.keyed(key.into(), None)
     }
 
+    /// Fails with [`KeyReused`](crate::Invalid::KeyReused) if its [key](Self::once) was first used
+    /// for another command, where otherwise only the keys are compared.
+    ///
+    /// A hash of the command is stored in the metadata, as `evenfold.fingerprint`. A first use
+    /// without this option has none, and matches any command. Without a key it does nothing.
+    pub fn check_payload(self) -> Self
+    where
+        C: Serialize,
+    {
+        Self { fingerprint: Some(fingerprint::of::<C>), ..self }
+    }
+
     pub(crate) fn keyed(mut self, key: String, cause: Option<Cause>) -> Self
     where
         A::Reply: Serialize + DeserializeOwned,
         A::Rejection: Serialize + DeserializeOwned,
     {
-        self.order.keeping = Some(Keeping::new(Once { key, cause }));
+        self.options.key = Some(Box::new(CommandKey { text: key, cause }));
+        self.codec = Some(const { &OutcomeCodec::of::<C>() });
         self
     }
 
     /// Fails with [`WrongVersion`](crate::Invalid::WrongVersion) unless the entity has exactly
     /// this many events.
     pub fn expect(mut self, version: u64) -> Self {
-        self.order.expected = Some(version);
+        self.options.expected_version = Some(version);
         self
     }
 
@@ -78,7 +97,7 @@ impl<A: Decide<C>, C: Send + 'static> Sending<A, C> {
     /// sending it again changes their order. Let each follow the one before, while that is
     /// unanswered, and they fail with it instead.
     pub fn follows(mut self, key: &str) -> Self {
-        self.order.follows = Some(callers_hash(key));
+        self.options.follows = Some(callers_hash(key));
         self
     }
 
@@ -101,7 +120,7 @@ impl<A: Decide<C>, C: Send + 'static> Sending<A, C> {
     }
 
     pub(crate) fn metadata_mut(&mut self) -> &mut Metadata {
-        self.order.metadata.get_or_insert_default()
+        self.options.metadata.get_or_insert_default()
     }
 
     /// Replaces the app's [timeout](crate::Builder::timeout) for this command.
@@ -112,29 +131,36 @@ impl<A: Decide<C>, C: Send + 'static> Sending<A, C> {
     /// Queues the command now, without waiting, from any thread. Commands that one sender queues
     /// for one entity run in that order. If there is no room, the answer is `NotApplied`.
     pub fn enqueue(self) -> Result<Pending<A, A::Reply>, SendError<A::Rejection>> {
-        let Prepared { mut trace, request, answer, deadline } = self.prepare()?;
-        let directory = trace.entity.directory()?;
-        let runtime = directory.commons.node.tasks.runtime.clone();
-        let ticket = trace.step(directory.enqueue(&trace.entity.key, request))?;
-        let answer = ticket.redeem(answer, deadline).map(|answer| trace.end(answer));
-        Ok(Pending { answer: answer.boxed(), runtime })
+        let codec = self.codec;
+        let mut outgoing = self.prepare();
+        let runtime = outgoing.enqueue()?;
+        Ok(Pending { answer: answer(outgoing, codec), runtime })
     }
 
-    fn prepare(self) -> Result<Prepared<A, A::Reply>, SendError<A::Rejection>> {
-        let Self { entity, order, timeout } = self;
-        let mut trace = Trace::begin::<C>(entity);
-        trace.step(order.check())?;
-        let node = &trace.entity.directory()?.commons.node;
-        if let Some(cause) = order.keeping.as_ref().and_then(|keeping| keeping.once.cause.as_ref())
-        {
-            // No view may show a handler's effect without its cause.
-            node.tail.raise_floor(cause.position);
+    fn prepare(self) -> Outgoing {
+        let Self { entity, command, mut options, codec, fingerprint, timeout } = self;
+        if let (Some(fingerprint), Some(key)) = (fingerprint, &options.key) {
+            options.set_fingerprint(fingerprint(&command, &key.text));
         }
-        let deadline = deadline_after(timeout.unwrap_or(node.settings.timeout));
-        let (caller, answer) = oneshot::channel();
-        let request = Box::new(Command { order, outcome: None, caller, span: trace.span.clone() });
-        Ok(Prepared { trace, request, answer, deadline })
+        let body = Command::<A, C>::new(command, codec);
+        let request = Box::new(Request { options, span: Span::none(), body });
+        Outgoing::new(entity.address, request, type_name::<C>(), timeout)
     }
+}
+
+fn answer<A: Aggregate, Reply: Send>(
+    mut outgoing: Outgoing,
+    codec: Option<&'static OutcomeCodec<A, Reply>>,
+) -> BoxFuture<'static, Sent<A, Reply>> {
+    Box::pin(async move {
+        let sent = receipt(outgoing.response().await?, codec);
+        outgoing.end(match &sent {
+            Ok(Receipt { repeated: true, .. }) => Outcome::Repeated,
+            Ok(_) => Outcome::Accepted,
+            Err(error) => Outcome::of(error),
+        });
+        sent
+    })
 }
 
 impl<A: Decide<C>, C: Send + 'static> IntoFuture for Sending<A, C> {
@@ -142,14 +168,8 @@ impl<A: Decide<C>, C: Send + 'static> IntoFuture for Sending<A, C> {
     type IntoFuture = BoxFuture<'static, Self::Output>;
 
     fn into_future(self) -> Self::IntoFuture {
-        let prepared = self.prepare();
-        Box::pin(async move {
-            let Prepared { mut trace, request, answer, deadline } = prepared?;
-            let Trace { entity, .. } = &trace;
-            let ticket = entity.directory()?.enqueue_by(&entity.key, request, deadline).await;
-            let answer = trace.step(ticket)?.redeem(answer, deadline).await;
-            trace.end(answer)
-        })
+        let codec = self.codec;
+        answer(self.prepare(), codec)
     }
 }
 
@@ -161,7 +181,7 @@ impl<A: Decide<C>, C> fmt::Debug for Sending<A, C> {
 
 /// The answer to a queued command. The command runs whether or not this is awaited.
 pub struct Pending<A: Aggregate, Reply = ()> {
-    answer: BoxFuture<'static, Answer<A, Reply>>,
+    answer: BoxFuture<'static, Sent<A, Reply>>,
     runtime: Handle,
 }
 
@@ -172,8 +192,14 @@ impl<A: Aggregate, Reply: Send + 'static> Pending<A, Reply> {
         actor: ActorRef<M>,
         wrap: impl FnOnce(Result<Receipt<A, Reply>, SendError<A::Rejection>>) -> M + Send + 'static,
     ) {
-        self.runtime.spawn(self.answer.map(move |answer| drop(actor.send_message(wrap(answer)))));
+        let Self { answer, runtime } = self;
+        spawn(&runtime, Box::pin(async move { drop(actor.send_message(wrap(answer.await))) }));
     }
+}
+
+/// Takes a boxed task, so that tokio's code for it is compiled once.
+fn spawn(runtime: &Handle, task: BoxFuture<'static, ()>) {
+    runtime.spawn(task);
 }
 
 impl<A: Aggregate, Reply> Future for Pending<A, Reply> {

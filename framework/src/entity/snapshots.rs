@@ -1,25 +1,36 @@
 //! Snapshots: their format, and the queue that writes them off the command path.
 //!
 //! ```text
-//! snapshot = crc32  header  ledger, as MessagePack  state, in the header's codec
+//! snapshot = crc32  header  origin  system state, as MessagePack  state, in the header's codec
 //! ```
+//!
+//! Format 1 has no origin.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
+use futures::future::try_join_all;
 use futures::{StreamExt, stream};
 use serde::{Deserialize, Serialize};
-use tokio::sync::{Semaphore, mpsc, oneshot};
+use tokio::sync::{mpsc, oneshot};
 
-use super::durable::{Durable, Ledger};
+use super::durable::{Durable, Snapshot, SystemState};
+use super::typed::AggregateType;
 use crate::domain::{
-    Codec, EntityKey, Evolve, decode_record, encode_record, guarded, limits, seal, unseal,
+    Codec, CommitId, Digest, EntityKey, Invalid, decode_record, encode_record, guarded, limits,
+    seal, unseal,
 };
-use crate::journal::Node;
+use crate::journal::{Node, PartKind, Stamp, last_if_tombstone};
+use crate::store::StoreError;
 
-/// How many snapshots may wait. An entity that finds the queue full tries again later.
-const QUEUE: usize = 256;
-/// How many passivated entities may wait for room in the queue. Further ones are not snapshotted.
-const LEAVING: usize = 65_536;
+/// The bytes of copies that may wait. An entity that finds the queue full tries again later.
+const MOST_QUEUED: usize = 32 * 1024 * 1024;
+/// The bytes that may wait with the states of passivated entities. Further ones are not snapshotted.
+const MOST_WITH_PASSIVATED: usize = 4 * MOST_QUEUED;
+/// What a queued snapshot costs beside its state.
+const OVERHEAD: usize = 512;
+/// Snapshots are encoded together up to this count, and until they have this many bytes.
+const GROUP: (usize, usize) = (64, 4 * 1024 * 1024);
 const SAVES_AT_ONCE: usize = 4;
 
 #[derive(Serialize, Deserialize)]
@@ -27,98 +38,182 @@ struct Header {
     revision: u32,
     key_window: u64,
     codec: Codec,
-    ledger_length: u32,
+    system_length: u32,
 }
 
-fn encode<A: Evolve>(Durable { state, ledger, .. }: &Durable<A>) -> Result<Vec<u8>, String> {
-    let ledger = rmp_serde::to_vec(ledger).map_err(|error| error.to_string())?;
+/// Set in a header's key window if an [`Origin`] follows. A release that knows only format 1 takes
+/// it for another window, and passes the snapshot over.
+const HAS_ORIGIN: u64 = 1 << 63;
+
+/// What a snapshot was made from.
+#[derive(Serialize, Deserialize)]
+struct Origin {
+    /// The last commit that it covers.
+    commit: Option<CommitId>,
+    /// Of the state's shape, and of the upcasters that its events went through.
+    fingerprint: u64,
+}
+
+fn encode(
+    Snapshot { aggregate, system, state }: &Snapshot,
+    node: &Node,
+) -> Result<Vec<u8>, String> {
+    let fingerprint = node.stamps.of(PartKind::State, aggregate.name).fingerprint;
+    let origin = encode_record(&Origin { commit: system.commit, fingerprint });
+    let system = rmp_serde::to_vec(system).map_err(|error| error.to_string())?;
     let header = encode_record(&Header {
-        revision: A::SNAPSHOTS.revision,
-        key_window: A::KEY_WINDOW as u64,
-        codec: A::CODEC,
-        ledger_length: ledger.len() as u32,
+        revision: aggregate.snapshots.revision,
+        key_window: aggregate.key_window as u64 | HAS_ORIGIN,
+        codec: aggregate.codec,
+        system_length: system.len() as u32,
     });
-    let snapshot = seal(&[&header, &ledger, &A::CODEC.encode(state)?]);
+    let snapshot = seal(&[&header, &origin, &system, &state.encode()?]);
     limits::check("the snapshot", snapshot.len(), limits::SNAPSHOT).map_err(|e| e.to_string())?;
     Ok(snapshot)
 }
 
 /// Reads a snapshot, or says why it is passed over.
-pub(super) fn decode<A: Evolve>(snapshot: &[u8]) -> Result<Durable<A>, String> {
-    let (header, rest): (Header, _) = decode_record(unseal(snapshot).ok_or("it is damaged")?)?;
-    if (header.revision, header.key_window) != (A::SNAPSHOTS.revision, A::KEY_WINDOW as u64) {
+pub(super) fn decode(
+    aggregate: &'static AggregateType,
+    stamp: Stamp,
+    bytes: &[u8],
+) -> Result<Snapshot, String> {
+    let decode_state = aggregate.decode_state.ok_or("the aggregate takes none")?;
+    let (header, rest): (Header, _) = decode_record(unseal(bytes).ok_or("it is damaged")?)?;
+    let expected = (aggregate.snapshots.revision, aggregate.key_window as u64 | HAS_ORIGIN);
+    if (header.revision, header.key_window | HAS_ORIGIN) != expected {
         return Err("it is of another revision".to_owned());
     }
-    let (ledger, state) =
-        rest.split_at_checked(header.ledger_length as usize).ok_or("it is cut")?;
-    let ledger: Ledger = Codec::MessagePack.decode(ledger)?;
-    let state = guarded("decoding", || header.codec.decode(state)).map_err(|e| e.to_string())??;
-    Ok(Durable::from_snapshot(state, ledger))
+    let (origin, rest) = match header.key_window & HAS_ORIGIN {
+        0 => (None, rest),
+        _ => decode_record::<Origin>(rest).map(|(origin, rest)| (Some(origin), rest))?,
+    };
+    if !origin.as_ref().map_or(stamp.owns_unstamped, |it| it.fingerprint == stamp.fingerprint) {
+        return Err("it is of another shape".to_owned());
+    }
+    let (system, stored) =
+        rest.split_at_checked(header.system_length as usize).ok_or("it is cut")?;
+    let mut system: SystemState = Codec::MessagePack.decode(system)?;
+    system.commit = origin.as_ref().and_then(|origin| origin.commit);
+    let state =
+        guarded("decoding", || decode_state(header.codec, stored)).map_err(|e| e.to_string())??;
+    if origin.is_none() || stamp.is_partial {
+        let written = guarded("encoding", || state.encode()).map_err(|e| e.to_string())??;
+        if header.codec != aggregate.codec || !Digest::same_fields(header.codec, stored, &written) {
+            return Err("it has other fields".to_owned());
+        }
+    }
+    Ok(Snapshot { aggregate, system, state })
 }
 
-type Encode = Box<dyn FnOnce() -> Result<Vec<u8>, String> + Send>;
-
 enum Work {
-    Save(EntityKey, Encode),
+    /// With the bytes that it has reserved in the queue.
+    Save(EntityKey, Result<Box<Snapshot>, Invalid>, usize),
     Flush(oneshot::Sender<()>),
 }
 
-#[derive(Clone)]
 pub(super) struct Snapshotter {
-    queue: mpsc::Sender<Work>,
-    leaving: Arc<Semaphore>,
+    queue: mpsc::UnboundedSender<Work>,
+    /// The bytes of the states that have been queued, and not saved yet.
+    queued: Arc<AtomicUsize>,
 }
 
 impl Snapshotter {
     pub fn start(node: &Arc<Node>) -> Self {
-        let (sender, queue) = mpsc::channel(QUEUE);
-        node.tasks.spawn(save_all(node.clone(), queue));
-        Self { queue: sender, leaving: Arc::new(Semaphore::new(LEAVING)) }
+        let ((sender, queue), queued) = (mpsc::unbounded_channel(), Arc::<AtomicUsize>::default());
+        node.tasks.spawn(save_all(node.clone(), queue, queued.clone()));
+        Self { queue: sender, queued }
+    }
+
+    /// An empty queue takes a state of any size.
+    fn reserve(&self, size: usize, most: usize) -> bool {
+        let fitted = |queued| Some(queued + size).filter(|&sum| queued == 0 || sum <= most);
+        self.queued.fetch_update(Relaxed, Relaxed, fitted).is_ok()
     }
 
     /// Queues a copy of the entity if there is room, and says whether there was.
-    pub fn offer<A: Evolve>(&self, entity: &EntityKey, durable: &Durable<A>) -> bool {
-        let Ok(place) = self.queue.try_reserve() else { return false };
-        if let Ok(copy) = guarded("clone", || durable.clone()) {
-            place.send(Work::Save(entity.clone(), Box::new(move || encode(&copy))));
+    pub fn offer(&self, entity: &EntityKey, durable: &mut Durable) -> bool {
+        let size = durable.state_size() + durable.system.size() + OVERHEAD;
+        let has_room = self.reserve(size, MOST_QUEUED);
+        if has_room {
+            let copy = durable.snapshot().map(Box::new);
+            let _ = self.queue.send(Work::Save(entity.clone(), copy, size));
         }
-        true
+        has_room
     }
 
-    /// Queues an entity that is leaving, and so can wait for room.
-    pub async fn save<A: Evolve>(&self, entity: EntityKey, durable: Durable<A>) {
-        let Ok(_place) = self.leaving.try_acquire() else { return };
-        let _ = self.queue.send(Work::Save(entity, Box::new(move || encode(&durable)))).await;
+    /// Queues an entity that is leaving. Without a `size`, it does not count towards the bound.
+    pub fn save(&self, entity: &EntityKey, snapshot: Snapshot, size: Option<usize>) {
+        if size.is_none_or(|size| self.reserve(size, MOST_WITH_PASSIVATED)) {
+            let save = Work::Save(entity.clone(), Ok(Box::new(snapshot)), size.unwrap_or(0));
+            let _ = self.queue.send(save);
+        }
     }
 
     /// Waits until all that is queued has been saved.
     pub async fn flush(&self) {
         let (done, flushed) = oneshot::channel();
-        let _ = self.queue.send(Work::Flush(done)).await;
+        let _ = self.queue.send(Work::Flush(done));
         let _ = flushed.await;
     }
 }
 
-async fn save_all(node: Arc<Node>, mut queue: mpsc::Receiver<Work>) {
-    let mut waiting = Vec::new();
-    while queue.recv_many(&mut waiting, 64).await > 0 {
+async fn save_all(
+    node: Arc<Node>,
+    mut queue: mpsc::UnboundedReceiver<Work>,
+    queued: Arc<AtomicUsize>,
+) {
+    while let Some(first) = queue.recv().await {
         // Only an entity's newest snapshot is worth saving, and it must not be overtaken.
-        let (mut saves, mut flushes) = (foldhash::HashMap::default(), Vec::new());
-        for work in waiting.drain(..) {
+        let (mut saves, mut flushes, mut bytes) = (foldhash::HashMap::default(), Vec::new(), 0);
+        let mut next = Some(first);
+        while let Some(work) = next {
             match work {
-                Work::Save(entity, encode) => drop(saves.insert(entity, encode)),
+                Work::Save(entity, snapshot, size) => {
+                    saves.insert(entity, snapshot);
+                    bytes += size;
+                }
                 Work::Flush(done) => flushes.push(done),
             }
+            next =
+                (saves.len() < GROUP.0 && bytes < GROUP.1).then(|| queue.try_recv().ok()).flatten();
         }
-        let encoded = tokio::task::spawn_blocking(|| {
-            let run = |encode| guarded("encoding", encode).map_err(|e| e.to_string()).flatten();
-            saves.into_iter().map(|(entity, encode)| (entity, run(encode))).collect::<Vec<_>>()
+        let shared = node.clone();
+        let encoded = tokio::task::spawn_blocking(move || {
+            let node = &*shared;
+            let run = |copy: Result<Box<Snapshot>, Invalid>| {
+                let encoded =
+                    copy.and_then(|copy| guarded("encoding", move || encode(&copy, node)));
+                encoded.map_err(|e| e.to_string()).flatten()
+            };
+            saves.into_iter().map(|(entity, copy)| (entity, run(copy))).collect::<Vec<_>>()
         });
-        stream::iter(encoded.await.unwrap_or_default())
+        let encoded = encoded.await.unwrap_or_default();
+        let entities: Vec<_> = encoded.iter().map(|(entity, _)| entity.clone()).collect();
+        stream::iter(encoded)
             .for_each_concurrent(SAVES_AT_ONCE, |(entity, snapshot)| save(&node, entity, snapshot))
             .await;
+        if let Err(error) = remove_purged(&node, entities).await {
+            tracing::warn!(%error, "snapshots were saved, and their entities may have been purged");
+        }
+        queued.fetch_sub(bytes, Relaxed);
         flushes.into_iter().for_each(|done| _ = done.send(()));
     }
+}
+
+/// Takes back the snapshots that came too late. A node may hold an entity's old state, and save it
+/// after another has purged the entity. Either that purge's removal comes after the save, or its
+/// tombstone shows here.
+async fn remove_purged(node: &Node, mut saved: Vec<EntityKey>) -> Result<(), StoreError> {
+    if saved.is_empty() {
+        return Ok(());
+    }
+    let purges = node.purges().await?;
+    saved.retain(|entity| purges.has_purged(entity.aggregate()));
+    let journal = &*node.store.journal;
+    let found = try_join_all(saved.iter().map(|entity| last_if_tombstone(journal, entity))).await?;
+    let purged: Vec<_> = found.into_iter().flatten().map(|tombstone| tombstone.entity).collect();
+    if purged.is_empty() { Ok(()) } else { node.store.snapshots.remove(&purged).await }
 }
 
 async fn save(node: &Node, entity: EntityKey, snapshot: Result<Vec<u8>, String>) {

@@ -6,9 +6,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use futures::future::BoxFuture;
 
 use super::Delivery;
-use crate::base::{Backoff, guarded_async};
+use super::event::Event;
+use crate::base::Backoff;
 use crate::domain::{Evolve, Fact, Invalid, OnFailure, guarded, limits};
 use crate::journal::{Entry, Selection};
 
@@ -25,14 +27,6 @@ pub(super) fn explain(error: HandlerError) -> String {
         }
     }
     text
-}
-
-/// Awaits the application's code, turning a panic into an error that is an [`Invalid`].
-pub(super) async fn attempt<T>(
-    during: &'static str,
-    code: impl Future<Output = Result<T, HandlerError>>,
-) -> Result<T, HandlerError> {
-    guarded_async(during, code).await?
 }
 
 /// What a handler does about the events of `A`. Implement it with
@@ -70,31 +64,33 @@ pub struct Handler<H> {
 
 pub(crate) struct Declaration {
     pub name: String,
-    pub(super) start: Start,
+    /// Its first name, which is in its marks and in its deliveries' ids.
+    pub stored_name: String,
+    pub start: Start,
     pub selection: Selection,
-    pub(super) sources: Vec<(&'static str, Box<dyn Source>)>,
+    sources: Vec<(&'static str, Box<dyn Source>)>,
     pub shards: u16,
-    pub concurrency: usize,
-    pub attempts: u32,
+    pub(super) concurrency: usize,
+    /// `None` is for ever.
+    pub(super) attempts: Option<u32>,
+    pub(super) attempt_timeout: Option<Duration>,
+    pub(super) stuck_after: Duration,
     pub(super) backoff: Backoff,
     pub(super) on_failure: OnFailure,
+    pub accepts_purged: bool,
 }
 
 impl<H: Send + Sync + 'static> Handler<H> {
     /// A handler whose checkpoints are stored under `name`. Give it a source with [`of`](Self::of).
     pub fn new(name: impl Into<String>, start: Start, code: H) -> Self {
-        let declaration = Declaration {
-            name: name.into(),
-            start,
-            selection: Selection::default(),
-            sources: Vec::new(),
-            shards: 1,
-            concurrency: 16,
-            attempts: 10,
-            backoff: Backoff::new(Duration::from_millis(100), Duration::from_secs(30)),
-            on_failure: OnFailure::Halt,
-        };
-        Self { code: Arc::new(code), declaration }
+        Self { code: Arc::new(code), declaration: Declaration::new(name.into(), start) }
+    }
+
+    /// After a rename, gives the first name that it had. Its checkpoints and dead letters stay under
+    /// that name and its deliveries keep their ids, so keep this through later renames too.
+    pub fn was(mut self, first_name: impl Into<String>) -> Self {
+        self.declaration.stored_name = first_name.into();
+        self
     }
 
     /// Gives it the events of `A`.
@@ -103,7 +99,7 @@ impl<H: Send + Sync + 'static> Handler<H> {
         H: Handle<A>,
     {
         self.declaration.selection.add::<A>();
-        self.declaration.sources.push((A::NAME, Box::new(Typed(self.code.clone(), PhantomData))));
+        self.declaration.add_source(A::NAME, Box::new(Typed(self.code.clone(), PhantomData)));
         self
     }
 
@@ -134,7 +130,28 @@ impl<H: Send + Sync + 'static> Handler<H> {
 
     /// How often an event is tried before the handler gives up on it. The default is 10.
     pub fn attempts(mut self, attempts: u32) -> Self {
-        self.declaration.attempts = attempts;
+        self.declaration.attempts = Some(attempts);
+        self
+    }
+
+    /// Never gives up on an event, so that it waits out an outage of any length. This takes the
+    /// place of [`attempts`](Self::attempts).
+    pub fn retry_forever(mut self) -> Self {
+        self.declaration.attempts = None;
+        self
+    }
+
+    /// Cancels an attempt that takes longer than this, by dropping its future, and counts it as
+    /// failed. By default an attempt may take any time.
+    pub fn attempt_timeout(mut self, timeout: Duration) -> Self {
+        self.declaration.attempt_timeout = Some(timeout);
+        self
+    }
+
+    /// How long after its first attempt began an undelivered event is listed in the status as
+    /// [stuck](crate::ProcessorStatus::stuck). The default is 10 seconds.
+    pub fn stuck_after(mut self, age: Duration) -> Self {
+        self.declaration.stuck_after = age;
         self
     }
 
@@ -149,6 +166,13 @@ impl<H: Send + Sync + 'static> Handler<H> {
         self.declaration.on_failure = on_failure;
         self
     }
+
+    /// Lets it start from before a [purge](crate::App::purge), and so miss the events of the purged
+    /// entities. By default it halts instead. Later purges wait for it either way.
+    pub fn accept_purged(mut self) -> Self {
+        self.declaration.accepts_purged = true;
+        self
+    }
 }
 
 impl<H> fmt::Debug for Handler<H> {
@@ -157,41 +181,107 @@ impl<H> fmt::Debug for Handler<H> {
     }
 }
 
-/// A handler's code for one aggregate, without their types.
-#[async_trait]
-pub(super) trait Source: Send + Sync {
-    /// The index and the key of each wanted event in a commit.
-    fn keys(&self, selection: &Selection, entry: &Entry) -> Result<Vec<(usize, String)>, Invalid>;
+/// A handler's code for one aggregate, without their types. The application's crate compiles this
+/// for each pair of them, so it does nothing else.
+trait Source: Send + Sync {
+    /// `None` if the event has no such part.
+    fn key(&self, entry: &Entry, index: usize, part: usize) -> Result<Option<String>, Invalid>;
 
-    async fn handle(&self, delivery: &Delivery) -> Result<(), HandlerError>;
+    fn handle<'a>(&'a self, delivery: &'a Delivery) -> BoxFuture<'a, Result<(), HandlerError>>;
 }
 
 struct Typed<H, A>(Arc<H>, PhantomData<fn(A)>);
 
-#[async_trait]
 impl<H: Handle<A>, A: Evolve> Source for Typed<H, A> {
-    fn keys(&self, selection: &Selection, entry: &Entry) -> Result<Vec<(usize, String)>, Invalid> {
-        let keyed = |found: Result<_, Invalid>| {
-            let (index, fact) = found?;
-            let key = guarded("key", || self.0.key(&fact))?;
-            limits::check("a handler's key", key.len(), limits::ID).map(|()| (index, key))
-        };
-        selection.facts::<A>(entry).map(keyed).collect()
+    fn key(&self, entry: &Entry, index: usize, part: usize) -> Result<Option<String>, Invalid> {
+        let Some(fact) = entry.fact::<A>(index, part)? else { return Ok(None) };
+        Ok(Some(self.0.key(&fact)))
     }
 
-    async fn handle(&self, delivery: &Delivery) -> Result<(), HandlerError> {
-        let Some(fact) = delivery.parcel.entry.fact::<A>(delivery.parcel.index)? else {
-            return Ok(());
-        };
-        self.0.handle(&fact, delivery).await
+    fn handle<'a>(&'a self, delivery: &'a Delivery) -> BoxFuture<'a, Result<(), HandlerError>> {
+        Box::pin(async move {
+            let Event { entry, index } = &delivery.event;
+            let Some(fact) = entry.fact::<A>(*index, delivery.part)? else { return Ok(()) };
+            self.0.handle(&fact, delivery).await
+        })
     }
 }
 
 impl Declaration {
-    pub(super) fn source(&self, entry: &Entry) -> Option<&dyn Source> {
-        self.sources
-            .iter()
-            .find(|(name, _)| *name == entry.aggregate())
-            .map(|(_, source)| &**source)
+    fn new(name: String, start: Start) -> Self {
+        Self {
+            stored_name: name.clone(),
+            name,
+            start,
+            selection: Selection::default(),
+            sources: Vec::new(),
+            shards: 1,
+            concurrency: 16,
+            attempts: Some(10),
+            attempt_timeout: None,
+            stuck_after: Duration::from_secs(10),
+            backoff: Backoff::new(Duration::from_millis(100), Duration::from_secs(30)),
+            on_failure: OnFailure::Halt,
+            accepts_purged: false,
+        }
+    }
+
+    fn add_source(&mut self, aggregate: &'static str, source: Box<dyn Source>) {
+        self.sources.push((aggregate, source));
+    }
+
+    /// Refuses settings with which no event could be delivered.
+    pub fn check(&self) -> Result<(), Invalid> {
+        let lack = match self {
+            Self { concurrency: 0, .. } => "workers",
+            Self { attempts: Some(0), .. } => "attempts",
+            Self { attempt_timeout: Some(Duration::ZERO), .. } => "time for an attempt",
+            _ => return Ok(()),
+        };
+        Err(Invalid::malformed("a handler", format_args!("{} has no {lack}", self.name)))
+    }
+
+    fn source(&self, entry: &Entry) -> Option<&dyn Source> {
+        let source = self.sources.iter().find(|(name, _)| *name == entry.aggregate());
+        source.map(|(_, source)| &**source)
+    }
+
+    /// The index and the key of each event in a commit that the handler wants. An event that
+    /// is split comes once for each key that its parts have.
+    pub(super) fn keys(&self, entry: &Entry) -> Result<Vec<(usize, String)>, Invalid> {
+        let mut keys = Vec::new();
+        let Some(source) = self.source(entry) else { return Ok(keys) };
+        for index in 0..entry.event_count() {
+            let first = keys.len();
+            for part in self.selection.parts(entry, index)? {
+                if let Some(key) = guarded("key", || source.key(entry, index, part))??
+                    && keys[first..].iter().all(|(_, earlier)| *earlier != key)
+                {
+                    limits::check("a handler's key", key.len(), limits::ID)?;
+                    keys.push((index, key));
+                }
+            }
+        }
+        Ok(keys)
+    }
+
+    /// Hands over an event, or in turn those of its parts that have `key`.
+    pub(super) async fn handle(&self, key: &str, delivery: &Delivery) -> Result<(), HandlerError> {
+        let Delivery { dispatcher, event, attempt, .. } = delivery;
+        let (node, Event { entry, index }) = (&dispatcher.processor.node, event);
+        let Some(source) = self.source(entry) else { return Ok(()) };
+        let Some(parts) = self.selection.parts_if_split(node, entry, *index).await? else {
+            return source.handle(delivery).await;
+        };
+        for part in parts {
+            if source.key(entry, *index, part)?.is_some_and(|own| own == key) {
+                let (dispatcher, event) = (dispatcher.clone(), event.clone());
+                let (attempt, has_met_unreadable) = (*attempt, delivery.has_met_unreadable.clone());
+                source
+                    .handle(&Delivery { dispatcher, event, part, attempt, has_met_unreadable })
+                    .await?;
+            }
+        }
+        Ok(())
     }
 }

@@ -2,29 +2,42 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
+use futures::future::BoxFuture;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::courier::{Courier, Parcel};
+use super::dispatcher::Dispatcher;
+use super::event::Event;
 use crate::base::{Backoff, Error, Obstacle, SendError};
-use crate::domain::{Decide, Evolve, IntoKey, Metadata};
-use crate::entity::{Cause, Entity, Receipt};
+use crate::domain::{Decide, Evolve, IntoKey, Invalid, Metadata};
+use crate::entity::{
+    Cause, Entity, IntoParticipants, Names, Participants, Receipt, Rejected, Transaction,
+    TransactionReceipt,
+};
 use crate::journal::Versioned;
+use crate::personal::PersonalData;
 
 /// One attempt to hand an event to a handler.
 pub struct Delivery {
-    pub(super) courier: Arc<Courier>,
-    pub(super) parcel: Parcel,
+    pub(super) dispatcher: Arc<Dispatcher>,
+    pub(super) event: Event,
+    /// The part of the event, if an upcaster splits it.
+    pub(super) part: usize,
     pub(super) attempt: u32,
+    /// Whether this attempt has needed something stored that this node cannot read.
+    pub(super) has_met_unreadable: Arc<AtomicBool>,
 }
 
 impl Delivery {
-    /// Names this event for this handler. It is the same on every attempt, on every node and
-    /// after a store is moved, so it can be an idempotency key for an outside service.
+    /// Names this event for this handler. It is the same on every attempt, on every node, after
+    /// a rename and after a store is moved, so it can be an outside service's idempotency key.
     pub fn id(&self) -> String {
-        let Parcel { entry, index } = &self.parcel;
-        format!("{}:{}:{index}", self.courier.processor.name, entry.stored.commit.id)
+        let Event { entry, index } = &self.event;
+        // The first part keeps the id that the event had before it was split.
+        let part = if self.part == 0 { String::new() } else { format!(".{}", self.part) };
+        format!("{}:{}:{index}{part}", self.dispatcher.stored_name(), entry.stored.commit.id)
     }
 
     /// Which attempt this is, from 1. The count starts again when the shard does.
@@ -32,9 +45,51 @@ impl Delivery {
         self.attempt
     }
 
+    pub(super) fn note(&self, invalid: &Invalid) {
+        self.has_met_unreadable.fetch_or(invalid.is_unreadable(), Relaxed);
+    }
+
+    /// Opens the event's [personal](crate::personal) values, and others.
+    pub fn personal(&self) -> PersonalData {
+        PersonalData::new(self.dispatcher.shared.entities.clone())
+    }
+
     /// An entity to which to send commands because of this event.
     pub fn entity<A: Evolve>(&self, id: impl IntoKey<A::Id>) -> Target<'_, A> {
-        Target { delivery: self, entity: self.courier.post.entities.entity(&id.into_key()) }
+        Target { delivery: self, entity: self.dispatcher.shared.entities.entity(&id.into_key()) }
+    }
+
+    /// Runs a [transaction](crate::App::transact) on [entities](Self::entity) that takes effect
+    /// once, as [`Target::send`] does for a command. Every attempt must name the same entity first.
+    pub async fn transact<P, F, Reply>(
+        &self,
+        label: &str,
+        participants: impl IntoParticipants<Participants = P>,
+        closure: F,
+    ) -> Result<TransactionReceipt<Reply>, SendError<P::Rejection>>
+    where
+        P: Participants<Rejection: Serialize + DeserializeOwned>,
+        F: Fn(&mut P::Open<'_>) -> Result<Reply, Rejected> + Clone + Send + 'static,
+        Reply: Serialize + DeserializeOwned + Send + 'static,
+    {
+        let mut resend = Resend::new(self, label);
+        loop {
+            let ((key, cause, metadata), entities) =
+                (resend.envelope(), &self.dispatcher.shared.entities);
+            let mut transaction =
+                Transaction::new(entities, &participants, closure.clone()).keyed(key, Some(cause));
+            *transaction.metadata_mut() = metadata;
+            match transaction.await {
+                Err(SendError::NotApplied(obstacle) | SendError::InDoubt(obstacle))
+                    if resend.waits_out(&obstacle) => {}
+                Err(SendError::Invalid(invalid)) => {
+                    self.note(&invalid);
+                    return Err(invalid.into());
+                }
+                answer => return answer,
+            }
+            resend.pause().await;
+        }
     }
 }
 
@@ -67,23 +122,21 @@ impl<A: Evolve> Target<'_, A> {
         A: Decide<C, Reply: Serialize + DeserializeOwned, Rejection: Serialize + DeserializeOwned>,
         C: Clone + Send + 'static,
     {
-        let Delivery { courier, parcel, .. } = self.delivery;
-        let commit = &parcel.entry.stored.commit;
-        let key = format!("{}:{label}", self.delivery.id());
-        let handler = courier.processor.name.as_str().into();
-        let cause = Cause { handler, position: parcel.entry.position(), time: commit.time };
-        let mut backoff = Backoff::FOR_STORES;
+        let mut resend = Resend::new(self.delivery, label);
         loop {
-            let mut sending =
-                self.entity.send(command.clone()).keyed(key.clone(), Some(cause.clone()));
-            *sending.metadata_mut() =
-                Metadata::caused_by(commit.id, commit.metadata().correlation.as_deref());
+            let (key, cause, metadata) = resend.envelope();
+            let mut sending = self.entity.send(command.clone()).keyed(key, Some(cause));
+            *sending.metadata_mut() = metadata;
             match sending.await {
                 Err(SendError::NotApplied(obstacle) | SendError::InDoubt(obstacle))
-                    if can_pass(&obstacle) && courier.may_work() => {}
+                    if resend.waits_out(&obstacle) => {}
+                Err(SendError::Invalid(invalid)) => {
+                    self.delivery.note(&invalid);
+                    return Err(invalid.into());
+                }
                 answer => return answer,
             }
-            backoff.wait().await;
+            resend.pause().await;
         }
     }
 
@@ -92,14 +145,55 @@ impl<A: Evolve> Target<'_, A> {
         &self,
         look: impl FnOnce(&A) -> T + Send + 'static,
     ) -> Result<Versioned<T>, Error> {
-        self.entity.read(look).await
+        let read = self.entity.read(look).await;
+        if let Err(Error::Invalid(invalid)) = &read {
+            self.delivery.note(invalid);
+        }
+        read
     }
 }
 
-fn can_pass(obstacle: &Obstacle) -> bool {
-    match obstacle {
-        Obstacle::Store(error) => error.is_transient(),
-        Obstacle::Overloaded(_) | Obstacle::OutOfTurn | Obstacle::TimedOut => true,
-        Obstacle::Stopped => false,
+impl<A: Evolve> IntoParticipants for Target<'_, A> {
+    type Participants = Entity<A>;
+
+    fn name(&self, names: &mut Names) {
+        self.entity.name(names);
+    }
+}
+
+/// The part of sending a handler's command that does not depend on its type.
+struct Resend<'a> {
+    delivery: &'a Delivery,
+    label: &'a str,
+    backoff: Backoff,
+}
+
+impl<'a> Resend<'a> {
+    fn new(delivery: &'a Delivery, label: &'a str) -> Self {
+        Self { delivery, label, backoff: Backoff::FOR_STORES }
+    }
+
+    /// The command's key, cause and metadata, which are the same on every attempt.
+    fn envelope(&self) -> (String, Cause, Metadata) {
+        let Delivery { dispatcher, event: Event { entry, .. }, .. } = self.delivery;
+        let (commit, handler) = (&entry.stored.commit, dispatcher.stored_name().into());
+        (
+            format!("{}:{}", self.delivery.id(), self.label),
+            Cause { handler, position: entry.position(), time: commit.time },
+            Metadata::caused_by(commit.id, commit.metadata().correlation.as_deref()),
+        )
+    }
+
+    fn waits_out(&self, obstacle: &Obstacle) -> bool {
+        let can_pass = match obstacle {
+            Obstacle::Store(error) => error.is_transient(),
+            Obstacle::Overloaded(_) | Obstacle::OutOfTurn | Obstacle::TimedOut => true,
+            Obstacle::Stopped => false,
+        };
+        can_pass && self.delivery.dispatcher.may_work()
+    }
+
+    fn pause(&mut self) -> BoxFuture<'_, ()> {
+        Box::pin(self.backoff.wait())
     }
 }

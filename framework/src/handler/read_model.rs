@@ -3,13 +3,14 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use parking_lot::Mutex;
 
-use super::{HandlerError, attempt, explain};
-use crate::base::Failure;
+use super::provenance::Provenance;
+use super::{HandlerError, explain};
+use crate::base::{Failure, guarded_async};
 use crate::domain::{Invalid, Position, Slices};
 use crate::journal::{self, Commits, Node, Recorded};
-use crate::processor::{Fault, Processor, Sink, Sinks};
+use crate::personal::PersonalData;
+use crate::processor::{Processor, Sink, SinkError, Sinks};
 use crate::store::Checkpoints;
 
 /// A read model that stores its checkpoint in the same transaction as its changes, and so sees
@@ -23,6 +24,17 @@ pub trait ReadModel: Send + Sync + 'static {
     /// Narrows the commits that it is given, with [`of`](Commits::of) and [`tagged`](Commits::tagged).
     fn select(&self, all: Commits) -> Commits;
 
+    /// After a rename, the first name that it had. Keep it through later renames too.
+    fn was(&self) -> Option<&str> {
+        None
+    }
+
+    /// Whether it may start from before a [purge](crate::App::purge), and so miss the events of the
+    /// purged entities. By default it halts instead. Later purges wait for it either way.
+    fn accepts_purged(&self) -> bool {
+        false
+    }
+
     /// The `through` of the last batch that it stored, or [`Position::START`].
     async fn checkpoint(&self) -> Result<Position, HandlerError>;
 
@@ -31,7 +43,7 @@ pub trait ReadModel: Send + Sync + 'static {
     async fn apply(&self, batch: &Batch) -> Result<(), HandlerError>;
 }
 
-/// A stretch of the journal, for a [`ReadModel`].
+/// A range of the journal, for a [`ReadModel`].
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct Batch {
@@ -39,8 +51,16 @@ pub struct Batch {
     pub after: Position,
     /// The checkpoint after it.
     pub through: Position,
-    /// The selected commits in between, perhaps none.
+    /// The selected commits in between, perhaps none. No transaction is split between two batches.
     pub commits: Vec<Recorded>,
+    personal: PersonalData,
+}
+
+impl Batch {
+    /// Opens its events' [personal](crate::personal) values.
+    pub fn personal(&self) -> &PersonalData {
+        &self.personal
+    }
 }
 
 pub(crate) struct ReadModelDeclaration {
@@ -48,45 +68,57 @@ pub(crate) struct ReadModelDeclaration {
     pub model: Arc<dyn ReadModel>,
 }
 
+impl ReadModelDeclaration {
+    pub fn stored_name(&self) -> &str {
+        self.model.was().unwrap_or(&self.name)
+    }
+}
+
+/// Awaits the application's code, turning a panic into an error that is an [`Invalid`].
+async fn attempt<T>(
+    during: &'static str,
+    code: impl Future<Output = Result<T, HandlerError>>,
+) -> Result<T, HandlerError> {
+    guarded_async(during, code).await?
+}
+
 /// A read model at work.
 pub(super) struct Model {
-    code: Arc<dyn ReadModel>,
-    /// A checkpoint that was found beyond the journal's end. It stays wrong when the journal grows.
-    foreign: Mutex<Option<Position>>,
+    pub code: Arc<dyn ReadModel>,
+    pub stored_name: String,
+    pub personal: PersonalData,
 }
 
 impl Model {
-    pub fn new(code: Arc<dyn ReadModel>) -> Arc<Self> {
-        Arc::new(Self { code, foreign: Mutex::default() })
+    async fn checkpoint(&self) -> Result<Position, String> {
+        attempt("checkpoint", self.code.checkpoint()).await.map_err(explain)
     }
 
-    pub async fn checkpoints(&self, node: &Node) -> Result<Checkpoints, String> {
-        let checkpoint = attempt("checkpoint", self.code.checkpoint()).await.map_err(explain)?;
-        let end = node.store.journal.end().await.map_err(|error| error.to_string())?;
-        let mut foreign = self.foreign.lock();
-        *foreign = (checkpoint > end || *foreign == Some(checkpoint)).then_some(checkpoint);
-        match *foreign {
-            None => Ok(Checkpoints::all(checkpoint)),
-            Some(_) => Err(format!(
-                "its checkpoint {checkpoint} was found beyond the journal's end, \
-                so it was built from another store: reset it"
-            )),
-        }
+    /// How far it is, if that can be told now and is a position in this journal.
+    pub async fn checkpoints(&self, node: &Node) -> Option<Checkpoints> {
+        let checkpoint = self.checkpoint().await.ok()?;
+        let end = node.store.journal.end().await.ok()?;
+        let provenance = Provenance::read(node, &self.stored_name).await.ok()?;
+        provenance.objection(checkpoint, end).is_none().then(|| Checkpoints::all(checkpoint))
     }
 }
 
 #[async_trait]
 impl Sinks for Arc<Model> {
-    async fn open(&self, processor: Arc<Processor>, _: Slices) -> Result<Box<dyn Sink>, Fault> {
-        let checkpoints = self.checkpoints(&processor.node).await.map_err(Fault::Retry)?;
-        Ok(Box::new(ModelSink { model: self.code.clone(), processor, checkpoints }))
+    async fn open(&self, processor: Arc<Processor>, _: Slices) -> Result<Box<dyn Sink>, SinkError> {
+        let checkpoint = self.checkpoint().await.map_err(SinkError::Retry)?;
+        let mut provenance = Provenance::read(&processor.node, &self.stored_name).await?;
+        provenance.admit(&processor, checkpoint).await?;
+        let (model, checkpoints) = (self.clone(), Checkpoints::all(checkpoint));
+        Ok(Box::new(ModelSink { model, processor, checkpoints, provenance }))
     }
 }
 
 struct ModelSink {
-    model: Arc<dyn ReadModel>,
+    model: Arc<Model>,
     processor: Arc<Processor>,
     checkpoints: Checkpoints,
+    provenance: Provenance,
 }
 
 #[async_trait]
@@ -95,9 +127,15 @@ impl Sink for ModelSink {
         &self.checkpoints
     }
 
-    async fn take(&mut self, batch: journal::Batch) -> Result<(), Fault> {
-        let mut stretches = batch.stretches();
-        while let Some((entries, through)) = stretches.next() {
+    /// A node of the first release may have joined since the last batch, and be the next owner.
+    async fn finish(&mut self) -> Result<(), SinkError> {
+        self.provenance.offer(&self.processor, self.checkpoints.lowest(Slices::ALL)).await
+    }
+
+    async fn take(&mut self, batch: journal::Batch) -> Result<(), SinkError> {
+        self.provenance.offer(&self.processor, batch.through).await?;
+        let mut ranges = batch.ranges();
+        while let Some((entries, through)) = ranges.next() {
             let commits = entries
                 .iter()
                 .filter_map(|entry| Recorded::select(entry.clone(), &self.processor.selection));
@@ -105,19 +143,21 @@ impl Sink for ModelSink {
                 after: self.checkpoints.lowest(Slices::ALL),
                 through,
                 commits: commits.collect(),
+                personal: self.model.personal.clone(),
             };
-            let Err(error) = attempt("apply", self.model.apply(&batch)).await else {
+            let Err(error) = attempt("apply", self.model.code.apply(&batch)).await else {
                 self.checkpoints = Checkpoints::all(through);
                 continue;
             };
             let invalid =
-                error.downcast::<Invalid>().map_err(|error| Fault::Retry(explain(error)))?;
-            match entries {
-                [] => return Err(Fault::Retry(invalid.to_string())),
-                [entry] => {
-                    return Err(Failure::new(&self.processor.name, &entry.stored, invalid).into());
-                }
-                _ => stretches.halve(entries, through),
+                error.downcast::<Invalid>().map_err(|error| SinkError::Retry(explain(error)))?;
+            if !ranges.halve(entries, through) {
+                return Err(match entries.first() {
+                    Some(first) => {
+                        Failure::invalid(&self.processor.name, &first.stored, &invalid).into()
+                    }
+                    None => SinkError::Retry(invalid.to_string()),
+                });
             }
         }
         Ok(())

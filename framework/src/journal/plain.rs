@@ -6,7 +6,7 @@ use serde::de::{self, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::value::RawValue;
 
-use crate::domain::Codec;
+use crate::domain::{Codec, without_revision};
 
 /// A stored value as one line of JSON, with its fields in order and its numbers exact; or why
 /// only its bytes can be shown.
@@ -15,6 +15,7 @@ use crate::domain::Codec;
 /// `"0x00ff"`, floats that are not finite as `"NaN"`, `"inf"` and `"-inf"`, a number as a key in
 /// quotes, and a map with a list or a map among its keys as a list of pairs.
 pub(crate) fn plain(codec: Codec, bytes: &[u8]) -> Result<Box<RawValue>, String> {
+    let (codec, bytes) = without_revision(codec, bytes);
     let text = match codec {
         Codec::MessagePack => codec.decode::<Json>(bytes)?.0,
         // In valid JSON a line break is never inside a string.

@@ -4,7 +4,9 @@ use std::fmt;
 use std::sync::Arc;
 
 use super::{Entry, Selection};
-use crate::domain::{CommitId, EntityKey, Evolve, Fact, Invalid, Metadata, Position, Timestamp};
+use crate::domain::{
+    CommitId, EntityKey, Evolve, Fact, Invalid, Metadata, Position, Timestamp, TransactionPart,
+};
 
 /// A commit in the journal: all that one command stored. Clones are cheap.
 #[derive(Clone)]
@@ -14,17 +16,19 @@ pub struct Recorded {
 }
 
 impl Recorded {
-    /// The commit, unless `selection` picks events and picks none of it. An event that cannot be
-    /// judged counts as picked, so that reading it gives the error.
+    /// The commit, if `selection` wants it.
     pub(crate) fn select(entry: Arc<Entry>, selection: &Arc<Selection>) -> Option<Self> {
-        let is_picked = |index| selection.selects(&entry, index) != Ok(false);
-        (selection.takes_every_event() || (0..entry.event_count()).any(is_picked))
-            .then(|| Self { entry, selection: selection.clone() })
+        selection.selects_commit(&entry).then(|| Self { entry, selection: selection.clone() })
     }
 
     /// Its identity.
     pub fn id(&self) -> CommitId {
         self.entry.stored.commit.id
+    }
+
+    /// The transaction that stored it, if one did. A transaction's commits come one after another.
+    pub fn transaction(&self) -> Option<TransactionPart> {
+        self.id().transaction()
     }
 
     /// Its place in the journal.
@@ -52,12 +56,24 @@ impl Recorded {
         self.entry.stored.commit.metadata()
     }
 
+    /// Whether it [closes](crate::Effect::close) its entity. Such a commit is given whatever tags
+    /// were asked for.
+    pub fn closes(&self) -> bool {
+        self.entry.stored.commit.closes()
+    }
+
+    /// Whether it is all that stays of a [purged](crate::App::purge) entity. It has no facts, and
+    /// is given whatever tags were asked for.
+    pub fn is_tombstone(&self) -> bool {
+        self.entry.stored.commit.is_tombstone()
+    }
+
     /// Those of its events that were asked for; none if it is a commit of another aggregate.
     pub fn facts<A: Evolve>(&self) -> Result<Vec<Fact<'_, A>>, Invalid> {
         if self.entry.aggregate() != A::NAME {
             return Ok(Vec::new());
         }
-        self.selection.facts(&self.entry).map(|found| found.map(|(_, fact)| fact)).collect()
+        self.selection.facts(&self.entry)
     }
 }
 

@@ -10,9 +10,11 @@ use futures::{Stream, StreamExt};
 
 use super::{Bookmarks, Entry, Feed, Node, Recorded, Schema, Selection};
 use crate::base::{Backoff, Error, Obstacle};
-use crate::domain::{EntityKey, Evolve, IntoKey, Position, Timestamp};
+use crate::domain::{CommitId, EntityKey, Evolve, IntoKey, Invalid, Position, Timestamp};
 
 /// Says which commits to read, and from where. At first it is all of them, from the start.
+///
+/// Of a purged entity only the [tombstone](Recorded::is_tombstone) is left to read.
 #[must_use = "nothing is read until `read` or `follow` is called"]
 #[derive(Clone)]
 pub struct Commits {
@@ -25,6 +27,7 @@ pub struct Commits {
 #[derive(Debug, Clone)]
 enum Origin {
     After(Position),
+    Commit(Position, CommitId),
     Time(Timestamp),
     Bookmark(String),
 }
@@ -61,9 +64,17 @@ impl Commits {
         self
     }
 
-    /// Starts with the first commit above `position`.
+    /// Starts with the first commit above `position`. A position beyond the journal's end is an error.
     pub fn after(self, position: Position) -> Self {
         Self { origin: Origin::After(position), ..self }
+    }
+
+    /// Starts after the commit with this position and id. It is an error if the journal does not have
+    /// it there, as after a restore or an import. Use it for a position that is kept outside the store.
+    ///
+    /// Where a purge may have removed the commit, the position is taken on trust.
+    pub fn after_commit(self, position: Position, id: CommitId) -> Self {
+        Self { origin: Origin::Commit(position, id), ..self }
     }
 
     /// Starts with the first commit that was decided at or after `time`.
@@ -91,10 +102,11 @@ impl Commits {
         let Self { node, selection, entity, origin } = self;
         let selection = Arc::new(selection);
         let feed = Feed::new(node.clone(), "a subscription", selection.clone(), Position::START);
-        let cursor = Cursor { node, selection, entity, origin, follow, feed, end: None };
+        let cursor =
+            Cursor { node, selection, entity, origin, follow, feed, end: None, version: None };
         let pages = stream::unfold(Some(cursor), |cursor| async {
             let mut cursor = cursor?;
-            match cursor.patient_page().await {
+            match cursor.page_with_retries().await {
                 Ok(page) => Some((page?.into_iter().map(Ok).collect(), Some(cursor))),
                 Err(error) => Some((vec![Err(error)], None)),
             }
@@ -118,10 +130,12 @@ struct Cursor {
     feed: Feed,
     /// The journal's end at the first poll, once the origin has been looked up.
     end: Option<Position>,
+    /// The version up to which the one entity's history has been read, if that is known.
+    version: Option<u64>,
 }
 
 impl Cursor {
-    async fn patient_page(&mut self) -> Result<Option<Vec<Recorded>>, Error> {
+    async fn page_with_retries(&mut self) -> Result<Option<Vec<Recorded>>, Error> {
         let (tasks, mut backoff) = (self.node.tasks.clone(), Backoff::FOR_STORES);
         loop {
             match tasks.unless_stopped(self.page()).await? {
@@ -146,6 +160,7 @@ impl Cursor {
             Some(entity) if is_past => self.history(&entity, end).await?,
             _ => self.feed.next().await?.entries,
         };
+        let end = self.end.unwrap_or(end);
         entries.retain(|entry| {
             (self.follow || entry.position() <= end)
                 && self.entity.as_ref().is_none_or(|entity| *entity == entry.stored.entity)
@@ -164,13 +179,35 @@ impl Cursor {
     async fn begin(&mut self) -> Result<Position, Error> {
         let journal = &self.node.store.journal;
         self.feed.after = match &self.origin {
-            Origin::After(position) => *position,
+            Origin::After(position) | Origin::Commit(position, _) => *position,
             Origin::Time(time) => journal.seek(*time).await?,
             Origin::Bookmark(name) => {
                 Bookmarks::new(self.node.store.marks.clone()).get(name).await?.unwrap_or_default()
             }
         };
-        Ok(*self.end.insert(journal.end().await?))
+        self.feed.skips_tail_through = self.node.purges().await?.horizon();
+        let end = journal.end().await?;
+        let is_foreign = match self.origin {
+            Origin::After(position) => position > end,
+            Origin::Commit(position, id) => {
+                let found = journal.read(position.before(), &[], 1).await?.commits;
+                match found.first().filter(|found| found.position == position) {
+                    Some(found) => found.commit.id != id,
+                    // It may have been purged, and then nothing tells whose position it was.
+                    None => position == Position::START || position > self.feed.skips_tail_through,
+                }
+            }
+            Origin::Time(_) | Origin::Bookmark(_) => false,
+        };
+        if is_foreign {
+            let reason = format!(
+                "{} is from another store, or from before this one was restored or imported: \
+                read from the start",
+                self.feed.after
+            );
+            return Err(Invalid::malformed("the position", reason).into());
+        }
+        Ok(*self.end.insert(end))
     }
 
     async fn history(
@@ -178,11 +215,21 @@ impl Cursor {
         entity: &EntityKey,
         end: Position,
     ) -> Result<Vec<Arc<Entry>>, Error> {
-        let page = self.node.store.journal.history(entity, self.feed.after).await?;
+        let mut page = self.node.store.journal.history(entity, self.feed.after).await?;
+        // A purge that is under way leaves any part of the history.
+        if let Some(tombstone) = self.node.tombstone_of(entity).await? {
+            self.end = Some(end.max(tombstone.position));
+            page = Vec::from_iter(Some(tombstone).filter(|it| it.position > self.feed.after));
+        }
+        let mut version = self.version.or((self.feed.after == Position::START).then_some(0));
+        for stored in &page {
+            version.replace(stored.version).map_or(Ok(()), |last| stored.check_follows(last))?;
+        }
         let entries: Vec<_> = page.into_iter().map(Entry::read).collect();
         for entry in &entries {
             self.feed.retag(entry).await?;
         }
+        self.version = version;
         self.feed.after = entries.last().map_or(end, |last| last.position());
         Ok(entries)
     }

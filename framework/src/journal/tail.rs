@@ -6,16 +6,23 @@
 use std::collections::VecDeque;
 use std::collections::vec_deque::Iter;
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use super::Entry;
+use super::readers::{Pace, Readers, TailReader};
 use crate::domain::Position;
 use crate::store::Page;
 
 /// The tail's room in bytes is this much for each commit that it has room for.
 const ORDINARY_COMMIT: usize = 512;
+
+/// This many commits stay although no processor needs them, for subscriptions that keep pace.
+const SPARE: usize = 2048;
+/// The delay for each commit while a running view is about to fall off the tail.
+const LONGEST_DELAY: Duration = Duration::from_micros(200);
 
 pub(crate) struct Tail {
     state: Mutex<State>,
@@ -30,6 +37,7 @@ struct State {
     extent: Extent,
     size: usize,
     evicted: u64,
+    readers: Readers,
 }
 
 /// The tail's bounds at one moment. None of them ever falls.
@@ -72,12 +80,12 @@ impl Tail {
 
     /// Adds this node's commits, in order. If it is `alone`, nothing lies between them.
     pub(super) fn push(&self, entries: impl Iterator<Item = Arc<Entry>>, alone: bool) {
-        self.grow(|state| {
+        self.grow(alone, |state| {
             for entry in entries {
                 if entry.position() <= state.extent.through {
                     continue;
                 }
-                state.size += entry.stored.commit.size();
+                state.size += entry.size;
                 state.extent.last = entry.position();
                 if alone {
                     state.extent.through = entry.position();
@@ -89,15 +97,19 @@ impl Tail {
         });
     }
 
-    /// Adds a page that was read after some earlier value of `through`.
-    pub(super) fn follow(&self, page: Page) {
-        self.grow(|state| {
+    /// Adds a page that was read after some earlier value of `through`. Those of its commits that
+    /// are among `with_states` are taken from there.
+    pub(super) fn follow(&self, page: Page, mut with_states: VecDeque<Arc<Entry>>) {
+        self.grow(false, |state| {
             let through = state.extent.through;
+            with_states.retain(|entry| entry.position() > through);
             for stored in page.commits.into_iter().filter(|stored| stored.position > through) {
                 let own = state.ahead.pop_front_if(|own| own.position() == stored.position);
+                let replayed = with_states.pop_front_if(|it| it.position() == stored.position);
                 state.followed.push_back(own.unwrap_or_else(|| {
-                    state.size += stored.commit.size();
-                    Entry::read(stored)
+                    let entry = replayed.unwrap_or_else(|| Entry::read(stored));
+                    state.size += entry.size;
+                    entry
                 }));
             }
             state.extent.through = through.max(page.through);
@@ -105,17 +117,37 @@ impl Tail {
         });
     }
 
-    fn grow(&self, add: impl FnOnce(&mut State)) {
+    /// Starts again at `position`. Readers that are behind it go on from the store.
+    pub(super) fn skip_to(&self, position: Position) {
+        self.grow(false, |State { followed, ahead, extent, size, evicted, .. }| {
+            for part in [followed, ahead] {
+                while let Some(entry) = part.pop_front_if(|entry| entry.position() <= position) {
+                    (*size, *evicted) = (*size - entry.size, *evicted + 1);
+                }
+            }
+            for bound in [&mut extent.start, &mut extent.through, &mut extent.last] {
+                *bound = position.max(*bound);
+            }
+        });
+    }
+
+    /// A node that is not `alone` keeps all that fits, since watchers check their guesses on it.
+    fn grow(&self, alone: bool, add: impl FnOnce(&mut State)) {
         // Freed outside the lock.
         let mut evicted = Vec::new();
         {
             let state = &mut *self.state.lock();
             add(state);
-            while (state.followed.len() + state.ahead.len() > self.capacity
+            let unneeded = if alone { state.readers.lowest() } else { Position::START };
+            let is_spare = |followed: &VecDeque<Arc<Entry>>| {
+                followed.len() > SPARE && followed[0].position() <= unneeded
+            };
+            while (is_spare(&state.followed)
+                || state.followed.len() + state.ahead.len() > self.capacity
                 || state.size > self.capacity.saturating_mul(ORDINARY_COMMIT))
                 && let Some(oldest) = state.followed.pop_front().or_else(|| state.ahead.pop_front())
             {
-                state.size -= oldest.stored.commit.size();
+                state.size -= oldest.size;
                 state.extent.start = oldest.position();
                 state.extent.through = state.extent.through.max(oldest.position());
                 state.evicted += 1;
@@ -123,6 +155,26 @@ impl Tail {
             }
         }
         self.grew.notify_waiters();
+    }
+
+    /// Keeps the commits above `after`, as far as they fit, until the reader has passed them.
+    pub fn reader(&self, after: Position, pace: Pace) -> Arc<TailReader> {
+        self.state.lock().readers.add(after, pace)
+    }
+
+    /// How long the writer pauses for each commit, so that views can keep up.
+    ///
+    /// It grows with the square of the slowest view's lag, from nothing at half of the tail. A view
+    /// that has fallen off the tail or has stalled slows nobody.
+    pub(super) fn delay_per_commit(&self) -> Duration {
+        let state = &mut *self.state.lock();
+        let held = state.followed.len() + state.ahead.len();
+        let fill = held.max(state.size / ORDINARY_COMMIT) as f64 / self.capacity.max(1) as f64;
+        let slowest = (fill > 0.5).then(|| state.readers.slowest_moving(state.extent.start));
+        let Some(after) = slowest.flatten() else { return Duration::ZERO };
+        let behind = above(&state.followed, after).len() + above(&state.ahead, after).len();
+        let lag = fill * behind as f64 / held.max(1) as f64;
+        LONGEST_DELAY.mul_f64((2.0 * lag - 1.0).clamp(0.0, 1.0).powi(2))
     }
 
     pub fn raise_floor(&self, to: Position) {
@@ -141,16 +193,20 @@ impl Tail {
         }
     }
 
-    /// Up to `limit` followed commits above `after`, with the position that they reach; or
-    /// `None` if some of them have been evicted.
+    /// Up to `limit` followed commits above `after` and the rest of the last one's transaction, with
+    /// the position that they reach; or `None` if some of them have been evicted.
     pub fn read(&self, after: Position, limit: usize) -> Option<(Vec<Arc<Entry>>, Position)> {
         let state = self.state.lock();
         if after < state.extent.start {
             return None;
         }
-        let entries: Vec<_> = above(&state.followed, after).take(limit).cloned().collect();
+        let mut later = above(&state.followed, after);
+        let mut entries: Vec<_> = later.by_ref().take(limit).cloned().collect();
+        if let Some(last) = entries.last().cloned() {
+            entries.extend(later.take_while(|next| next.is_joined_to(&last)).cloned());
+        }
         let through = match entries.last() {
-            Some(last) if entries.len() == limit => last.position(),
+            Some(last) if entries.len() >= limit => last.position(),
             _ => state.extent.through.max(after),
         };
         Some((entries, through))

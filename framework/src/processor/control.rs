@@ -1,16 +1,19 @@
 //! A set of shards: starting, pausing and stopping them, and waiting for their checkpoints.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Instant;
 
 use parking_lot::Mutex;
 use ractor::ActorCell;
 use tokio::sync::watch;
 
-use super::{ShardState, Sinks, leases, shard};
+use super::lazy::LazyCheckpoints;
+use super::leases::Leases;
+use super::{ShardState, SinkError, Sinks, shard};
 use crate::base::{Error, Failure};
 use crate::domain::{Position, Slices};
-use crate::journal::{Node, Selection};
+use crate::journal::{Node, Pace, PageCache, Selection, TailReader};
 use crate::store::Checkpoints;
 
 /// What a processor is started with.
@@ -21,35 +24,54 @@ pub(crate) struct Plan {
     pub checkpoints: Checkpoints,
     /// The mark through which nodes share out the shards, if they do.
     pub roster: Option<String>,
+    /// Nodes with a higher one take all shards. See [`generation`](super::generation).
+    pub generation: u16,
     pub is_paused: bool,
+    pub pace: Pace,
+    /// Whether it halts where it would miss the commits of purged entities.
+    pub needs_every_commit: bool,
 }
 
 pub(crate) struct Processor {
     pub node: Arc<Node>,
     pub name: String,
     pub selection: Arc<Selection>,
+    pub(super) needs_every_commit: bool,
     pub(super) shards: Vec<Slices>,
-    pub(super) orders: watch::Sender<Orders>,
+    pub(super) pages: Arc<PageCache>,
+    pub(super) desired: watch::Sender<Desired>,
     pub(super) progress: watch::Sender<Progress>,
+    /// The stored checkpoints, whenever they are found to be behind those that were reported.
+    pub rewound: watch::Sender<Checkpoints>,
     /// When this node's leases run out, if it needs any.
     pub(super) leased_until: Mutex<Option<Instant>>,
+    pub(super) leases: Option<Arc<Leases>>,
+    /// When the last round began whose roster has been applied.
+    pub(super) renewed: watch::Sender<Option<Instant>>,
+    pub(super) generation: u16,
+    /// Whether this node has met something that it cannot read.
+    pub(super) has_declined: AtomicBool,
+    /// Whether a node of the first release runs the processor too.
+    pub(super) has_old_peers: AtomicBool,
+    pub(super) lazy: Option<LazyCheckpoints>,
+    on_tail: Arc<TailReader>,
 }
 
-pub(super) struct Orders {
+/// What the operator and the roster want of the shards.
+pub(super) struct Desired {
     pub is_paused: bool,
     pub is_stopped: bool,
-    /// Counts the requests to try halted shards again.
-    pub resumes: u64,
     pub owned: Vec<bool>,
 }
 
+/// What the shards have done, and are doing.
 pub(super) struct Progress {
     /// No more than is stored.
     pub checkpoints: Checkpoints,
     pub states: Vec<ShardState>,
     pub halted_elsewhere: Vec<(Vec<Slices>, Failure)>,
     /// Whether this node may still be in the roster.
-    pub is_enrolled: bool,
+    pub is_member: bool,
 }
 
 impl Progress {
@@ -73,26 +95,38 @@ impl Processor {
         plan: Plan,
         sinks: Arc<dyn Sinks>,
     ) -> Arc<Self> {
-        let Plan { name, selection, shards, checkpoints, roster, is_paused } = plan;
+        let Plan {
+            name, selection, shards, checkpoints, roster, generation, is_paused, pace, ..
+        } = plan;
+        let on_tail = node.tail.reader(checkpoints.lowest(Slices::ALL), pace);
         let shards: Vec<_> = Slices::split(shards).collect();
-        let (count, is_enrolled) = (shards.len(), roster.is_some());
-        let orders =
-            Orders { is_paused, is_stopped: false, resumes: 0, owned: vec![!is_enrolled; count] };
+        let (count, is_member) = (shards.len(), roster.is_some());
+        let desired = Desired { is_paused, is_stopped: false, owned: vec![!is_member; count] };
         let states =
-            vec![if is_enrolled { ShardState::Elsewhere } else { ShardState::Running }; count];
-        let progress = Progress { checkpoints, states, halted_elsewhere: Vec::new(), is_enrolled };
+            vec![if is_member { ShardState::Elsewhere } else { ShardState::Running }; count];
+        let progress = Progress { checkpoints, states, halted_elsewhere: Vec::new(), is_member };
         let processor = Arc::new(Self {
             node: node.clone(),
+            pages: PageCache::shared(node.clone(), selection.clone()),
             name,
             selection,
+            needs_every_commit: plan.needs_every_commit,
             shards,
-            orders: watch::Sender::new(orders),
+            desired: watch::Sender::new(desired),
             progress: watch::Sender::new(progress),
+            rewound: watch::Sender::default(),
             leased_until: Mutex::new(None),
+            leases: roster.as_ref().map(|_| Leases::of(node)),
+            renewed: watch::Sender::new(None),
+            generation,
+            has_declined: false.into(),
+            has_old_peers: false.into(),
+            lazy: roster.as_ref().and_then(|mark| LazyCheckpoints::new(node, mark)),
+            on_tail,
         });
         (0..count).for_each(|index| shard::spawn(&processor, index, sinks.clone(), supervisor));
-        if let Some(mark) = roster {
-            node.tasks.spawn(leases::keep(processor.clone(), mark));
+        if let (Some(leases), Some(mark)) = (&processor.leases, roster) {
+            leases.join(processor.clone(), mark);
         }
         processor
     }
@@ -111,6 +145,8 @@ impl Processor {
             let merged = progress.checkpoints.merged(stored);
             std::mem::replace(&mut progress.checkpoints, merged) != progress.checkpoints
         });
+        // This comes second, so that a read never finds the tail gone and the checkpoint behind.
+        self.on_tail.pass(self.lowest(Slices::ALL));
     }
 
     pub fn failure(&self, among: Slices) -> Option<Failure> {
@@ -122,28 +158,37 @@ impl Processor {
         self.leased_until.lock().is_none_or(|until| Instant::now() < until)
     }
 
+    pub fn has_old_peers(&self) -> bool {
+        self.has_old_peers.load(SeqCst)
+    }
+
     /// Waits until `slices` have passed `position`, or one of them halts short of it.
     pub async fn reach(&self, slices: Slices, position: Position) -> Result<(), Error> {
         let mut failure = None;
-        self.until(|progress| {
+        let reached = self.until(|progress| {
             let mut behind =
                 progress.checkpoints.within(slices).filter(|run| run.1 < position).peekable();
             let is_there = behind.peek().is_none();
             failure =
                 behind.find_map(|(slices, _)| progress.failure(&self.shards, slices).cloned());
             is_there || failure.is_some()
-        })
-        .await?;
+        });
+        let request = async {
+            self.request_checkpoint(slices, position).await;
+            std::future::pending().await
+        };
+        tokio::select! {
+            biased;
+            reached = reached => reached?,
+            () = request => {}
+        }
         failure.map_or(Ok(()), |failure| Err(failure.into()))
     }
 
     /// Waits until one of `slices` is further than in `seen`, which may be ahead of what this node
     /// has been told.
     pub async fn moved(&self, slices: Slices, seen: &Checkpoints) -> Result<(), Error> {
-        self.until(|progress| {
-            progress.checkpoints.within(slices).any(|(run, position)| position > seen.lowest(run))
-        })
-        .await
+        self.until(|progress| progress.checkpoints.is_ahead_of(seen, slices)).await
     }
 
     async fn until(&self, is_met: impl FnMut(&Progress) -> bool) -> Result<(), Error> {
@@ -151,32 +196,46 @@ impl Processor {
         self.node.tasks.unless_stopped(async { drop(progress.wait_for(is_met).await) }).await
     }
 
-    /// Returns once no shard on this node is at work.
+    /// Returns once no shard on this node is at work, or someone else has resumed them.
     pub async fn pause(&self) {
-        self.orders.send_modify(|orders| orders.is_paused = true);
-        let _ = self.until(|progress| !progress.states.iter().any(ShardState::is_at_work)).await;
+        self.desired.send_modify(|desired| desired.is_paused = true);
+        let mut desired = self.desired.subscribe();
+        tokio::select! {
+            _ = self.until(|progress| !progress.states.iter().any(ShardState::is_active)) => {}
+            () = async { drop(desired.wait_for(|desired| !desired.is_paused).await) } => {}
+        }
     }
 
     /// Lets paused shards go on, and halted ones try again.
     pub fn resume(&self) {
-        // Forgotten first, so that a wait that starts now does not meet the old failure.
+        self.has_declined.store(false, SeqCst);
+        self.desired.send_modify(|desired| desired.is_paused = false);
+        // A halted shard waits for this change, so one that halts later stays halted.
         self.progress.send_modify(|progress| {
             let halted =
                 progress.states.iter_mut().filter(|state| matches!(state, ShardState::Halted(_)));
             halted.for_each(|state| *state = ShardState::Running);
         });
-        self.orders
-            .send_modify(|orders| (orders.is_paused, orders.resumes) = (false, orders.resumes + 1));
     }
 
     pub fn is_stopping(&self) -> bool {
-        self.orders.borrow().is_stopped
+        self.desired.borrow().is_stopped
+    }
+
+    /// Cuts short a sink's long preparation when its shards are paused or stopped.
+    pub async fn unless_stopping<T>(&self, work: impl Future<Output = T>) -> Result<T, SinkError> {
+        let mut desired = self.desired.subscribe();
+        tokio::select! {
+            done = work => Ok(done),
+            _ = desired.wait_for(|it| it.is_stopped || it.is_paused) => Err(SinkError::Stale),
+        }
     }
 
     /// Returns once every shard has ended and the leases are given up.
     pub async fn stop(&self) {
-        self.orders.send_modify(|orders| orders.is_stopped = true);
-        let _ = self.until(|progress| progress.has_stopped() && !progress.is_enrolled).await;
+        self.desired.send_modify(|desired| desired.is_stopped = true);
+        let _ = self.until(|progress| progress.has_stopped() && !progress.is_member).await;
+        self.on_tail.leave();
     }
 }
 

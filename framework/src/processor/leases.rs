@@ -1,108 +1,124 @@
-//! Keeps this node in a processor's roster.
+//! The task that holds a node's lease, and keeps the node in the roster of each of its processors.
 //!
+//! A round lists all lease marks and renews the node's own, however many processors there are.
 //! Leases only save duplicate work. What makes a stalled former owner harmless is that every
 //! checkpoint moves by compare-and-swap.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use foldhash::HashMap;
+use futures::future::join_all;
+use tokio::sync::{Notify, mpsc, watch};
 use tokio::time::timeout;
 
-use super::control::Progress;
-use super::roster::Roster;
-use super::{Processor, ShardState};
-use crate::domain::encode_record;
-use crate::store::{StoreError, Swap, read_mark};
+use super::Processor;
+use super::heartbeat::Heartbeat;
+use super::membership::{Membership, Round};
+use crate::journal::Node;
+use crate::store::mark::LEASE;
+use crate::store::{Sharing, StoreError};
 
-struct Keeper {
-    processor: Arc<Processor>,
-    mark: String,
-    /// Each other node's last beat, and when this node first saw it.
-    heard: HashMap<u64, (u64, Instant)>,
+const LONGEST_INTERVAL: Duration = Duration::from_secs(1);
+
+pub(super) struct Leases {
+    joining: mpsc::UnboundedSender<Membership>,
+    /// Each membership that has not settled yet holds a receiver.
+    unsettled: watch::Sender<()>,
+    wake: Arc<Notify>,
 }
 
-pub(super) async fn keep(processor: Arc<Processor>, mark: String) {
-    let lease = processor.node.settings.lease;
-    let pause = (lease / 5).min(Duration::from_secs(1));
-    let mut progress = processor.progress.subscribe();
-    let mut keeper = Keeper { processor: processor.clone(), mark, heard: HashMap::default() };
-    while !processor.progress.borrow().has_stopped() {
-        let renewed = timeout(lease / 2, keeper.renew()).await;
-        if !matches!(renewed, Ok(Ok(()))) {
-            tracing::warn!(name = processor.name, ?renewed, "leases were not renewed");
-            if !processor.holds_lease() {
-                processor.orders.send_modify(|orders| orders.owned.fill(false));
-            }
-        }
-        let pause = pause.mul_f64(0.75 + fastrand::f64() / 4.0);
-        let _ =
-            timeout(pause, async { drop(progress.wait_for(Progress::has_stopped).await) }).await;
-    }
-    // If this fails, the leases run out by themselves.
-    let _ = timeout(lease / 2, keeper.rewrite(|roster, me| drop(roster.members.remove(&me)))).await;
-    processor.progress.send_modify(|progress| progress.is_enrolled = false);
+pub(super) fn interval(lease: Duration) -> Duration {
+    (lease / 5).min(LONGEST_INTERVAL)
 }
 
-impl Keeper {
-    async fn renew(&mut self) -> Result<(), StoreError> {
-        let processor = self.processor.clone();
-        let began = Instant::now();
-        let turn = |roster: &mut Roster, me| {
-            let owned = processor.orders.borrow().owned.clone();
-            let states = processor.progress.borrow().states.clone();
-            let is_busy: Vec<_> = owned
-                .iter()
-                .zip(&states)
-                .map(|(owned, state)| *owned || state.is_at_work())
-                .collect();
-            let owned = roster.turn(me, &processor.shards, &is_busy);
-            let mut halted = None;
-            for (slices, state) in processor.shards.iter().zip(states) {
-                if let ShardState::Halted(failure) = state {
-                    halted.get_or_insert((Vec::new(), *failure)).0.push(*slices);
-                }
-            }
-            roster.members.entry(me).or_default().halted = halted;
-            let others = roster.members.iter().filter(|(node, _)| **node != me);
-            (owned, others.filter_map(|(_, other)| other.halted.clone()).collect::<Vec<_>>())
-        };
-        let (owned, halted) = self.rewrite(turn).await?;
-        *processor.leased_until.lock() =
-            began.checked_add(processor.node.settings.lease.mul_f64(0.9));
-        processor
-            .orders
-            .send_if_modified(|orders| std::mem::replace(&mut orders.owned, owned) != orders.owned);
-        processor.progress.send_if_modified(|progress| {
-            std::mem::replace(&mut progress.halted_elsewhere, halted) != progress.halted_elsewhere
-        });
-        Ok(())
+/// Waits until the other nodes can see this one in its rosters, and those with an older selection
+/// have let go. Only then may it store events that they would skip, or halt at.
+pub(crate) async fn until_joined(node: &Arc<Node>) {
+    if node.store.sharing != Sharing::Exclusive {
+        let patience = node.settings.lease.min(node.settings.timeout);
+        let _ = timeout(patience, Leases::of(node).unsettled.closed()).await;
+    }
+}
+
+impl Leases {
+    pub fn of(node: &Arc<Node>) -> Arc<Self> {
+        node.extension(|| {
+            let ((joining, joined), wake) = (mpsc::unbounded_channel(), Arc::<Notify>::default());
+            let task = LeaseTask {
+                node: node.clone(),
+                heartbeat: Heartbeat::new(),
+                memberships: Vec::new(),
+            };
+            node.tasks.spawn(task.run(joined, wake.clone()));
+            Arc::new(Self { joining, unsettled: watch::Sender::new(()), wake })
+        })
     }
 
-    /// Changes the roster, leaving out the nodes that have been silent for a whole lease.
-    async fn rewrite<T>(
-        &mut self,
-        change: impl Fn(&mut Roster, u64) -> T,
-    ) -> Result<T, StoreError> {
-        let node = &self.processor.node;
+    /// Keeps this node in the roster under `mark` until the processor has stopped.
+    pub fn join(&self, processor: Arc<Processor>, mark: String) {
+        let _ = self.joining.send(Membership::new(processor, mark, self.unsettled.subscribe()));
+        self.wake();
+    }
+
+    /// Has the next round start now.
+    pub fn wake(&self) {
+        self.wake.notify_one();
+    }
+}
+
+struct LeaseTask {
+    node: Arc<Node>,
+    heartbeat: Heartbeat,
+    memberships: Vec<Membership>,
+}
+
+impl LeaseTask {
+    async fn run(mut self, mut joined: mpsc::UnboundedReceiver<Membership>, wake: Arc<Notify>) {
+        let lease = self.node.settings.lease;
         loop {
-            let seen = node.store.marks.get(&self.mark).await?;
-            let roster = seen.as_ref().map(|bytes| read_mark(&self.mark, bytes)).transpose()?;
-            let mut roster: Roster = roster.unwrap_or_default();
-            self.heard.retain(|id, (beat, _)| {
-                roster.members.get(id).is_some_and(|member| member.beat == *beat)
-            });
-            roster.members.retain(|id, member| {
-                let (_, since) = self.heard.entry(*id).or_insert((member.beat, Instant::now()));
-                *id == node.id || since.elapsed() < node.settings.lease
-            });
-            let result = change(&mut roster, node.id);
-            let new = (!roster.members.is_empty()).then(|| encode_record(&roster));
-            if node.store.marks.swap(&self.mark, seen.as_deref(), new.as_deref()).await?
-                == Swap::Done
-            {
-                return Ok(result);
+            self.memberships.extend(std::iter::from_fn(|| joined.try_recv().ok()));
+            self.leave_stopped().await;
+            if self.memberships.is_empty() {
+                wake.notified().await;
+                continue;
             }
+            let renewed = timeout(lease / 2, self.renew()).await;
+            if !matches!(renewed, Ok(Ok(()))) {
+                tracing::warn!(?renewed, "leases were not renewed");
+                self.memberships.iter_mut().for_each(Membership::give_up_if_expired);
+            }
+            let pause = interval(lease).mul_f64(0.75 + fastrand::f64() / 4.0);
+            let _ = timeout(pause, wake.notified()).await;
         }
+    }
+
+    async fn renew(&mut self) -> Result<(), StoreError> {
+        let began = Instant::now();
+        let marks = self.node.store.marks.list(LEASE).await?.into_iter().collect();
+        let listed = Instant::now();
+        let alive = self.heartbeat.renew(&self.node, &marks, listed).await?;
+        let Heartbeat { beat, epoch, .. } = self.heartbeat;
+        let round = Round { began, listed, marks, alive, beat, epoch };
+        let renewed = join_all(self.memberships.iter_mut().map(|it| it.renew(&round))).await;
+        renewed.into_iter().collect()
+    }
+
+    async fn leave_stopped(&mut self) {
+        let stopped: Vec<_> = self.memberships.extract_if(.., |it| it.has_stopped()).collect();
+        if stopped.is_empty() {
+            return;
+        }
+        let leave = async {
+            let left = join_all(stopped.iter().map(Membership::leave)).await;
+            if self.memberships.is_empty() {
+                self.heartbeat.release(&self.node).await?;
+            }
+            left.into_iter().collect::<Result<(), _>>()
+        };
+        let left = timeout(self.node.settings.lease / 2, leave).await;
+        if !matches!(left, Ok(Ok(()))) {
+            tracing::warn!(?left, "leases were not given up, and are left to run out");
+        }
+        stopped.into_iter().for_each(Membership::end);
     }
 }

@@ -2,13 +2,20 @@
 //! journal, each with its own cursor, and leases that spread them over nodes.
 
 mod control;
+mod handover;
+mod heartbeat;
+mod lazy;
 mod leases;
+mod membership;
 mod roster;
 mod shard;
 mod sink;
 mod status;
 
-pub use status::{ProcessorStatus, RebuildStatus, ShardState, ShardStatus};
+pub use status::{ProcessorStatus, RebuildStatus, ShardState, ShardStatus, StuckDelivery};
 
 pub(crate) use control::{Plan, Processor};
-pub(crate) use sink::{Fault, Sink, Sinks};
+pub(crate) use handover::{generation, has_live_member, until_deserted};
+pub(crate) use leases::until_joined;
+pub(crate) use sink::{Sink, SinkError, Sinks};
+pub(crate) use status::MOST_LISTED;

@@ -11,7 +11,7 @@ use crate::journal::Batch;
 use crate::store::{Checkpoints, StoreError};
 
 /// Why a sink cannot go on. It is dropped, and a new one starts from the stored checkpoints.
-pub(crate) enum Fault {
+pub(crate) enum SinkError {
     /// Someone else has moved its checkpoints.
     Stale,
     /// Something that it depends on has failed for now.
@@ -20,19 +20,19 @@ pub(crate) enum Fault {
     Halt(Box<Failure>),
 }
 
-impl From<StoreError> for Fault {
+impl From<StoreError> for SinkError {
     fn from(error: StoreError) -> Self {
         Self::Retry(error.to_string())
     }
 }
 
-impl From<Failure> for Fault {
+impl From<Failure> for SinkError {
     fn from(failure: Failure) -> Self {
         Self::Halt(Box::new(failure))
     }
 }
 
-impl From<Error> for Fault {
+impl From<Error> for SinkError {
     fn from(error: Error) -> Self {
         match error {
             Error::Halted(failure) => Self::Halt(failure),
@@ -43,8 +43,11 @@ impl From<Error> for Fault {
 
 #[async_trait]
 pub(crate) trait Sinks: Send + Sync + 'static {
-    async fn open(&self, processor: Arc<Processor>, slices: Slices)
-    -> Result<Box<dyn Sink>, Fault>;
+    async fn open(
+        &self,
+        processor: Arc<Processor>,
+        slices: Slices,
+    ) -> Result<Box<dyn Sink>, SinkError>;
 }
 
 #[async_trait]
@@ -52,24 +55,24 @@ pub(crate) trait Sink: Send {
     /// What it has stored. Only its own slices count.
     fn checkpoints(&self) -> &Checkpoints;
 
-    /// Takes the next stretch of the journal, skipping what a slice has passed already.
-    async fn take(&mut self, batch: Batch) -> Result<(), Fault>;
+    /// Takes the next batch of commits, skipping what a slice has passed already.
+    async fn take(&mut self, batch: Batch) -> Result<(), SinkError>;
 
     fn has_room(&self) -> bool {
         true
     }
 
-    /// Waits until there is something to [`tend`](Self::tend). It may be cancelled.
-    async fn stirred(&mut self) {
+    /// Waits until there is something to [`poll`](Self::poll). It may be cancelled.
+    async fn ready(&mut self) {
         std::future::pending().await
     }
 
-    async fn tend(&mut self) -> Result<(), Fault> {
+    async fn poll(&mut self) -> Result<(), SinkError> {
         Ok(())
     }
 
-    /// Ends its work in good order.
-    async fn finish(&mut self) -> Result<(), Fault> {
+    /// Ends its work gracefully.
+    async fn finish(&mut self) -> Result<(), SinkError> {
         Ok(())
     }
 }

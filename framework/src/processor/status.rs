@@ -6,7 +6,10 @@ use serde::Serialize;
 
 use super::Processor;
 use crate::base::Failure;
-use crate::domain::{Position, Slices};
+use crate::domain::{EntityKey, Position, Slices};
+
+/// The most stuck deliveries of a handler, or broken timers, that a status lists.
+pub(crate) const MOST_LISTED: usize = 100;
 
 /// The state of a view, a handler or a read model.
 #[derive(Debug, Clone, PartialEq, Serialize)]
@@ -18,6 +21,29 @@ pub struct ProcessorStatus {
     pub shards: Vec<ShardStatus>,
     /// The rows that are being built, if it is a view that has some.
     pub rebuild: Option<RebuildStatus>,
+    /// If it is a handler, the events that it [should have](crate::Handler::stuck_after) delivered
+    /// by now on this node: the 100 oldest, oldest first.
+    pub stuck: Vec<StuckDelivery>,
+}
+
+/// An event whose attempt has not returned, or whose attempts keep failing.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct StuckDelivery {
+    /// Its key, whose later events wait behind it.
+    pub key: String,
+    /// The entity that stored it.
+    pub entity: EntityKey,
+    /// Its commit's position.
+    pub position: Position,
+    /// The time since its first attempt began.
+    pub age: Duration,
+    /// The number of its latest attempt, from 1.
+    pub attempt: u32,
+    /// How long that attempt has been running; `None` if it has failed and the next is to come.
+    pub attempt_age: Option<Duration>,
+    /// The error of the last attempt that failed, cut to 1 KiB.
+    pub last_error: Option<String>,
 }
 
 /// How far a view's new rows have got.
@@ -65,7 +91,7 @@ pub enum ShardState {
 }
 
 impl ShardState {
-    pub(super) fn is_at_work(&self) -> bool {
+    pub(super) fn is_active(&self) -> bool {
         matches!(self, Self::Running | Self::Retrying(_))
     }
 }
@@ -82,15 +108,17 @@ impl Processor {
                 (self.lag(checkpoint).await, self.node.tail.count_above(checkpoint));
             shards.push(ShardStatus { slices, state, checkpoint, lag, pending });
         }
-        ProcessorStatus { name: self.name.clone(), shards, rebuild: None }
+        ProcessorStatus { name: self.name.clone(), shards, rebuild: None, stuck: Vec::new() }
     }
 
     async fn lag(&self, checkpoint: Position) -> Duration {
         let first = match self.node.tail.read(checkpoint, 1) {
             Some((entries, _)) => entries.first().map(|entry| entry.stored.commit.time),
             None => {
-                let page = self.node.store.journal.read(checkpoint, &[], 1).await;
-                page.ok().and_then(|page| page.commits.first().map(|stored| stored.commit.time))
+                let journal = self.node.store.journal.clone();
+                let read = async move { journal.read(checkpoint, &[], 1).await.ok() };
+                let page = self.node.tasks.detached(read).await.ok().flatten();
+                page.and_then(|page| page.commits.first().map(|stored| stored.commit.time))
             }
         };
         first.map_or(Duration::ZERO, |time| self.node.settings.clock.now().since(time))

@@ -51,6 +51,11 @@ impl Checkpoints {
         })
     }
 
+    /// Whether any of `slices` is further here than in `other`.
+    pub(crate) fn is_ahead_of(&self, other: &Self, slices: Slices) -> bool {
+        self.within(slices).any(|(run, position)| position > other.lowest(run))
+    }
+
     /// For each slice, the further of the two.
     pub(crate) fn merged(&self, other: &Self) -> Self {
         let ends = self.runs.iter().chain(other.runs.iter()).map(|run| run.0);

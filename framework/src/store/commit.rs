@@ -9,8 +9,8 @@ use smallvec::SmallVec;
 
 use super::{StoreError, StoreErrorKind};
 use crate::domain::{
-    Codec, CommitId, EntityKey, Metadata, Position, Timestamp, decode_record, encode_record_into,
-    limits,
+    Aggregate, Codec, CommitId, EntityKey, Invalid, Metadata, Position, Timestamp, ValueCodec,
+    decode_record, encode_record_into, guarded, limits,
 };
 
 /// All that one command stored. To a store it is bytes with an id, a time and a count of events.
@@ -56,7 +56,7 @@ pub(crate) struct EventRecord {
     pub name: CompactString,
     pub revision: u16,
     pub codec: Codec,
-    /// None is defined yet. An event with a flag that the reader does not know is unreadable.
+    /// Set only in a marker. An event with a flag that the reader does not know is unreadable.
     pub flags: u8,
     pub tags: Vec<CompactString>,
     #[serde(with = "serde_bytes")]
@@ -96,6 +96,59 @@ pub(crate) enum KeyedOutcome {
     Rejected,
 }
 
+/// A *marker* is an event of Evenfold's own. It takes a version, and stands for no event of the
+/// aggregate's. A release that knows no markers refuses it, and so cannot write after one.
+impl EventRecord {
+    /// The last event of the commit that closes an entity.
+    pub const CLOSED: u8 = 1;
+    /// The only event of a tombstone.
+    pub const PURGED: u8 = 2;
+
+    pub fn marker(flags: u8) -> Self {
+        let name = if flags == Self::CLOSED { "$closed" } else { "$purged" };
+        // An empty map, so that whatever shows events has something to show.
+        let (codec, payload) = (Codec::MessagePack, vec![0x80]);
+        Self {
+            name: CompactString::const_new(name),
+            revision: 1,
+            codec,
+            flags,
+            tags: Vec::new(),
+            payload,
+        }
+    }
+
+    pub fn is_marker(&self) -> bool {
+        matches!(self.flags, Self::CLOSED | Self::PURGED)
+    }
+
+    /// What the tool and the console call it, if it is a marker.
+    #[cfg(any(feature = "cli", feature = "axum"))]
+    pub fn marker_word(&self) -> Option<&'static str> {
+        match self.flags {
+            Self::CLOSED => Some("closed"),
+            Self::PURGED => Some("purged"),
+            _ => None,
+        }
+    }
+}
+
+impl TimerRecord {
+    /// Its command as `A` reads it today, or `None` if an upcaster drops it.
+    pub fn command<A: Aggregate>(&self) -> Result<Option<A::Timer>, Invalid> {
+        let timers = const { ValueCodec::new(A::CODEC, A::TIMER_REVISION) };
+        match guarded("decoding", || timers.decode(self.codec, &self.command))? {
+            Ok(command) => Ok(command),
+            Err(reason) => Err(unreadable_timer(&reason)),
+        }
+    }
+}
+
+fn unreadable_timer(reason: &str) -> Invalid {
+    let hint = "if its type has changed, declare `timer_revision` and `timer_upcasters`";
+    Invalid::Undecodable { what: "a stored timer", reason: format!("{reason}; {hint}") }
+}
+
 impl Commit {
     /// Its identity.
     pub fn id(&self) -> CommitId {
@@ -110,6 +163,32 @@ impl Commit {
     /// By how much it raises its entity's version.
     pub fn event_count(&self) -> u64 {
         self.events.len() as u64
+    }
+
+    /// The commit that is all that stays of a purged entity.
+    pub(crate) fn tombstone(id: CommitId, time: Timestamp) -> Self {
+        let events = [EventRecord::marker(EventRecord::PURGED)].into();
+        Self { id, time, tags_revision: 0, events, timers: Vec::new(), keyed: None, metadata: None }
+    }
+
+    /// Whether it is the last commit of a purged entity, whose earlier ones may be gone.
+    pub fn is_tombstone(&self) -> bool {
+        self.events.last().is_some_and(|event| event.flags == EventRecord::PURGED)
+    }
+
+    /// Whether it closes its entity. Only a tombstone can follow it.
+    pub(crate) fn closes(&self) -> bool {
+        self.events.last().is_some_and(|event| event.flags == EventRecord::CLOSED)
+    }
+
+    /// Whether it closes its entity, or is a tombstone.
+    pub(crate) fn has_marker(&self) -> bool {
+        self.events.last().is_some_and(EventRecord::is_marker)
+    }
+
+    /// Whether it has an event that is not a marker.
+    pub(crate) fn has_events(&self) -> bool {
+        self.events.first().is_some_and(|event| !event.is_marker())
     }
 
     /// Appends its bytes to `out`.
@@ -162,6 +241,19 @@ impl Stored {
     /// The commit at `position`, which brought `entity` to `version`.
     pub fn new(entity: EntityKey, position: Position, version: u64, commit: Commit) -> Self {
         Self { entity, position, version, commit }
+    }
+
+    /// Refuses it as the next commit of an entity that is at `version`, if their events do not join.
+    /// A tombstone follows any version, since the commits between may have been purged.
+    pub(crate) fn check_follows(&self, version: u64) -> Result<(), StoreError> {
+        let Self { entity, position, .. } = self;
+        match self.version_of(0) - 1 {
+            before if before == version || self.commit.is_tombstone() => Ok(()),
+            before => Err(StoreErrorKind::Damaged.because(format_args!(
+                "the history of {entity} is broken: it has reached version {version}, and its next \
+                 commit, at {position}, follows version {before}; restore a backup"
+            ))),
+        }
     }
 
     /// The version of its event with this index.

@@ -44,4 +44,11 @@ impl StoreError {
     pub fn is_transient(&self) -> bool {
         self.kind == StoreErrorKind::Unavailable
     }
+
+    /// The refusal of a purge that names something other than an entity's last commit and tombstone.
+    pub(super) fn no_tombstone(entity: &impl Display, position: impl Display) -> Self {
+        StoreErrorKind::Unusable.because(format_args!(
+            "cannot purge {entity}: it does not end in a tombstone at {position}"
+        ))
+    }
 }

@@ -2,8 +2,12 @@
 
 use std::fmt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use super::embedded::{Engine, open_folder};
+use futures::future::BoxFuture;
+use futures::{FutureExt, TryFutureExt};
+
+use super::embedded::{LogEngine, copy_folder, open_folder};
 use super::{Store, StoreError, StoreErrorKind};
 
 const FJALL: &str = "fjall:";
@@ -21,7 +25,12 @@ const FJALL: &str = "fjall:";
 pub struct Location {
     place: Place,
     create: bool,
+    #[cfg_attr(not(feature = "postgres"), allow(dead_code))]
+    password: Option<Password>,
 }
+
+pub(super) type Password =
+    Arc<dyn Fn() -> BoxFuture<'static, Result<String, StoreError>> + Send + Sync>;
 
 #[derive(Clone)]
 enum Place {
@@ -34,6 +43,19 @@ impl Location {
     /// Makes opening fail if there is no store here yet, instead of creating one.
     pub fn existing(self) -> Self {
         Self { create: false, ..self }
+    }
+
+    /// Has PostgreSQL's password fetched for each new connection, as one that expires must be.
+    ///
+    /// It replaces the URL's. A failure counts as a server that is out of reach, and its text is
+    /// shown. Other stores never call `fetch`.
+    pub fn postgres_password<F, E>(self, fetch: impl Fn() -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Result<String, E>> + Send + 'static,
+        E: fmt::Display,
+    {
+        let fetch = move || fetch().map_err(|why| StoreErrorKind::Unavailable.because(why)).boxed();
+        Self { password: Some(Arc::new(fetch)), ..self }
     }
 
     /// Whether whoever made this location, and not its user, has the store to close.
@@ -52,6 +74,25 @@ impl Location {
         }
     }
 
+    /// Opens the store for someone who must change nothing in it.
+    pub(crate) async fn inspect(self) -> Result<Inspection, StoreError> {
+        let folder = match self.place {
+            Place::Open(store) => return Ok(Inspection { store, is_lent: true, copy: None }),
+            Place::Folder(path) => path,
+            Place::Text(text) if scheme(&text).is_none() && text != "memory:" => {
+                as_folder(text.strip_prefix(FJALL).unwrap_or(&text))?.to_owned()
+            }
+            Place::Text(text) => {
+                let (place, password) = (Place::Text(without_views(&text)), self.password);
+                let store = Self { place, create: false, password }.open().await?;
+                return Ok(Inspection { store, is_lent: false, copy: None });
+            }
+        };
+        let copy = copy_folder(folder).await?;
+        let store = open_folder(copy.path().to_owned(), None, false).await?;
+        Ok(Inspection { store, is_lent: false, copy: Some(copy) })
+    }
+
     /// Opens the store.
     pub async fn open(self) -> Result<Store, StoreError> {
         let text = match self.place {
@@ -61,7 +102,9 @@ impl Location {
         };
         match scheme(&text) {
             #[cfg(feature = "postgres")]
-            Some("postgres" | "postgresql") => super::postgres::open(&text, self.create).await,
+            Some("postgres" | "postgresql") => {
+                super::postgres::open(&text, self.create, self.password).await
+            }
             #[cfg(not(feature = "postgres"))]
             Some("postgres" | "postgresql") => Err(needs_feature("postgres")),
             #[cfg(feature = "nats")]
@@ -76,12 +119,41 @@ impl Location {
             None => match text.strip_prefix(FJALL) {
                 Some(path) => {
                     let path = as_folder(path)?.to_owned();
-                    let engine = Engine::fjall(&path)?;
+                    let engine = LogEngine::fjall(&path)?;
                     open_folder(path, Some(engine), self.create).await
                 }
                 None => open_folder(as_folder(&text)?.to_owned(), None, self.create).await,
             },
         }
+    }
+}
+
+/// A store that is only looked at.
+pub(crate) struct Inspection {
+    pub store: Store,
+    is_lent: bool,
+    /// What is open, in place of a folder.
+    copy: Option<tempfile::TempDir>,
+}
+
+impl Inspection {
+    pub async fn end(self) {
+        let Self { store, is_lent, copy } = self;
+        if !is_lent {
+            store.close().await;
+        }
+        let _ = tokio::task::spawn_blocking(move || drop((store, copy))).await;
+    }
+}
+
+/// A NATS URL without the folder for a node's rows, which a live node would have locked.
+fn without_views(url: &str) -> String {
+    match url.split_once('?').filter(|_| matches!(scheme(url), Some("nats" | "tls"))) {
+        Some((server, options)) => {
+            let kept = options.split('&').filter(|option| !option.starts_with("views="));
+            format!("{server}?{}", Vec::from_iter(kept).join("&"))
+        }
+        None => url.to_owned(),
     }
 }
 
@@ -126,7 +198,7 @@ macro_rules! locations {
     ($($from:ty => $place:ident,)*) => {$(
         impl From<$from> for Location {
             fn from(place: $from) -> Self {
-                Self { place: Place::$place(place.to_owned().into()), create: true }
+                Self { place: Place::$place(place.to_owned().into()), create: true, password: None }
             }
         }
     )*};

@@ -10,6 +10,7 @@ use crate::domain::decode_record;
 ///
 /// A name is any text of up to 512 bytes, and a value has up to 16 KiB. Reads are never stale.
 /// Names that start with `app/` are the application's; all others are kept for Evenfold.
+/// As with a [`Journal`](super::Journal), a call that is no longer polled should hold nothing.
 #[async_trait]
 pub trait Marks: Send + Sync + 'static {
     /// The value under `name`.
@@ -38,10 +39,26 @@ pub(crate) mod mark {
     pub const DEAD: &str = "dead/";
     /// A discarded event that its handler's checkpoint has yet to pass.
     pub const DISCARDED: &str = "discarded/";
-    /// A roster of the running nodes, which means nothing in another store.
+    /// The first name of an aggregate or a handler, under one of its later names.
+    pub const ALIAS: &str = "alias/";
+    /// One shape of a part of the programs that have opened the store.
+    pub const PROGRAM: &str = "program/";
+    /// How far a read model has been fed, and with what.
+    pub const MODEL: &str = "model/";
+    /// The selections that a handler or a read model has had on a shared store.
+    pub const SELECTIONS: &str = "selections/";
+    /// A roster or a lease of the running nodes, which means nothing in another store.
     pub const LEASE: &str = "lease/";
+    /// One node's lease.
+    pub const NODE_LEASE: &str = "lease/node/";
+    /// How far the views of a node with rows of its own have got. Purges wait for them.
+    pub const NODE_ROWS: &str = "lease/rows/";
+    /// The whole name of the mark that says how far each aggregate has been purged.
+    pub const PURGES: &str = "purges";
     /// The whole name of the mark that a store has while an import into it is unfinished.
     pub const IMPORT: &str = "import";
+    /// The whole name of the mark that says which vault has the keys of this journal's values.
+    pub const VAULT: &str = "vault";
     /// Whatever the application keeps.
     #[cfg(feature = "cli")]
     pub const APP: &str = "app/";

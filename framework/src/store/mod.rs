@@ -1,21 +1,30 @@
-//! Where an app keeps things: four narrow traits over bytes, and the stores that implement them.
+//! Where an app keeps things: five narrow traits over bytes, and the stores that implement them.
 //!
 //! An application needs only a location to open. This module is for those who write a store, or
 //! wrap one to test their application against its failures.
 
+mod atomic;
+mod capabilities;
 mod checkpoints;
 mod commit;
+mod detached;
 mod embedded;
 mod error;
+pub(crate) mod format;
 mod journal;
+mod load;
 mod location;
 mod marks;
 #[cfg(feature = "nats")]
 mod nats;
 #[cfg(feature = "postgres")]
 mod postgres;
+mod requests;
 mod rows;
 mod snapshots;
+#[cfg(any(feature = "postgres", feature = "nats"))]
+mod spawning;
+mod vault;
 
 use std::fmt;
 use std::path::Path;
@@ -23,24 +32,27 @@ use std::sync::Arc;
 
 use crate::domain::Position;
 
+pub use atomic::AtomicAppend;
+pub use capabilities::Capabilities;
 pub use checkpoints::Checkpoints;
 pub use commit::{Commit, Stored};
-pub use embedded::{Database, KeyValue, Volume};
+pub use embedded::{Database, File, Files, KeyValue, Volume};
 pub use error::{StoreError, StoreErrorKind};
 pub use journal::{Append, Head, Journal, Outcome, Page};
+pub use load::{Load, Loaded};
 pub use location::Location;
 pub use marks::{Marks, Swap};
 pub use rows::{Advance, Change, Fetched, Frozen, Hit, IndexEntry, Rows, Scan};
 pub use rows::{Table, TableId, TableSpec};
 pub use snapshots::Snapshots;
+pub use vault::{Vault, VaultChange, VaultName, VaultPage};
 
 pub(crate) use commit::{EventRecord, Keyed, KeyedOutcome, TimerChange, TimerRecord};
+pub(crate) use detached::detach;
 #[cfg(feature = "cli")]
 pub(crate) use location::{as_folder, is_address};
 pub(crate) use marks::{mark, read_mark};
-
-/// The version of everything that this release stores.
-pub(crate) const FORMAT: u32 = 1;
+pub(crate) use requests::{CheckpointRequest, CheckpointRequests};
 
 pub(crate) const HALF_IMPORTED: &str =
     "an import into this store has not finished; if it was cut short, run `evenfold import` again";
@@ -57,8 +69,14 @@ pub struct Store {
     pub marks: Arc<dyn Marks>,
     /// Entities' snapshots.
     pub snapshots: Arc<dyn Snapshots>,
+    /// The keys of personal values.
+    pub vault: Arc<dyn Vault>,
     /// What other nodes may change.
     pub sharing: Sharing,
+    /// How nodes ask each other for checkpoints, on a server where those are lazy.
+    pub(crate) checkpoint_requests: Option<CheckpointRequests>,
+    /// Why the store has stopped for good, on a server that may lose commits. The app then stops.
+    pub(crate) failure: Option<tokio::sync::watch::Receiver<Option<StoreError>>>,
 }
 
 /// What other nodes may change in a store while an app has it open.
@@ -74,7 +92,8 @@ pub enum Sharing {
 }
 
 impl Store {
-    /// A store in which one value implements all four traits.
+    /// A store in which one value implements all traits but [`Vault`]. It refuses personal values
+    /// until its [`vault`](Self::vault) is set.
     pub fn new<S>(store: Arc<S>, sharing: Sharing) -> Self
     where
         S: Journal + Rows + Marks + Snapshots,
@@ -84,7 +103,10 @@ impl Store {
             rows: store.clone(),
             marks: store.clone(),
             snapshots: store,
+            vault: Arc::new(vault::NoVault),
             sharing,
+            checkpoint_requests: None,
+            failure: None,
         }
     }
 

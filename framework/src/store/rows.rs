@@ -36,6 +36,13 @@ pub trait Rows: Send + Sync + 'static {
     /// early is harmless, and a store that can miss a notification returns now and then.
     async fn wait(&self, table: TableId, seen: &Checkpoints);
 
+    /// Makes sure that no crash takes a table back behind where it is now, once a mark has been
+    /// changed after this call. A purge calls it before it removes commits that the tables have
+    /// passed. The default does nothing, which is right if rows are durable anyway.
+    async fn sync(&self) -> Result<(), StoreError> {
+        Ok(())
+    }
+
     /// Releases what the rows hold. It may be called twice.
     async fn close(&self);
 }
@@ -52,6 +59,13 @@ pub trait Frozen: Send + Sync {
     /// The first rows of a range. It may stop early after a few megabytes, but gives none only
     /// if there are none.
     async fn scan(&self, scan: &Scan) -> Result<Vec<Hit>, StoreError>;
+
+    /// Whether `hits`, which `scan` has given, are known to be all that its range has. That spares
+    /// most queries the call which would find no more.
+    fn is_last_page(&self, scan: &Scan, hits: &[Hit]) -> bool {
+        let _ = (scan, hits);
+        false
+    }
 }
 
 /// Identifies a table in its store.
@@ -165,6 +179,14 @@ pub struct Scan {
     pub descending: bool,
     /// The most rows to give.
     pub limit: usize,
+}
+
+impl Scan {
+    /// Whether `hits` are too few and too small for any built-in store to have stopped early.
+    pub(super) fn has_room_after(&self, hits: &[Hit]) -> bool {
+        let bytes: usize = hits.iter().map(|hit| hit.place.len() + hit.row.len()).sum();
+        hits.len() < self.limit.min(4096) && bytes < 1024 * 1024
+    }
 }
 
 /// A row found by a scan.

@@ -16,4 +16,14 @@ pub trait Snapshots: Send + Sync + 'static {
 
     /// Replaces the entity's snapshot.
     async fn save(&self, entity: &EntityKey, snapshot: Vec<u8>) -> Result<(), StoreError>;
+
+    /// Removes these entities' snapshots. The default replaces each by an empty one.
+    async fn remove(&self, entities: &[EntityKey]) -> Result<(), StoreError> {
+        for entity in entities {
+            if self.load(entity).await?.is_some() {
+                self.save(entity, Vec::new()).await?;
+            }
+        }
+        Ok(())
+    }
 }

@@ -4,9 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::{self, Debug};
 use std::sync::Arc;
 
+use super::transaction::Past;
+use crate::domain::personal::scope;
 use crate::domain::{
-    CommitId, Context, Decide, Effect, EntityKey, Evolve, IntoKey, Metadata, Position, Timestamp,
-    emit_all,
+    AggregateOutline, CommitId, Context, Decide, Decision, Effect, EntityKey, Event, Evolve,
+    IntoKey, Invalid, Metadata, Position, Timestamp, emit_all, encode_state,
 };
 use crate::entity::Draft;
 use crate::journal::Entry;
@@ -77,6 +79,21 @@ impl<A: Evolve> Scenario<A> {
         self
     }
 
+    /// Adds to the past an event as an earlier release stored it, to be read through the upcasters.
+    /// `Old` is that release's event type, or one with the variants that the test needs.
+    #[track_caller]
+    pub fn and_stored<Old: Event>(mut self, event: Old) -> Self {
+        let (mut draft, _sealing) = (Draft::default(), scope::testing());
+        or_panic(draft.encode_event(&event));
+        // Its tags are computed as they would be for a commit of another revision.
+        let unread = Entry::read(self.stored(draft.clone()));
+        for event in or_panic(unread.events::<A>()) {
+            or_panic(draft.evolve(&mut self.state, 0, event));
+        }
+        self.append(draft);
+        self
+    }
+
     /// Sets the time for what follows. At first it is the start of 1970.
     pub fn at(self, now: Timestamp) -> Self {
         Self { now, ..self }
@@ -94,13 +111,54 @@ impl<A: Evolve> Scenario<A> {
     where
         A: Decide<C>,
     {
-        if !A::SNAPSHOTS.is_never() {
-            self.state = or_panic(A::CODEC.decode(&or_panic(A::CODEC.encode_checked(&self.state))));
+        assert!(!self.is_closed(), "the entity is closed, and takes no more commands");
+        self.restore();
+        let _sealing = scope::testing();
+        let (id, metadata) = (self.id(), &self.metadata);
+        let context = Context { id, version: self.version, now: self.now, metadata };
+        let decision = self.state.decide(&command, &context);
+        self.decided(decision)
+    }
+
+    fn is_closed(&self) -> bool {
+        self.commits.iter().any(|entry| entry.stored.commit.closes())
+    }
+
+    /// Replaces the state by what a snapshot of it would give.
+    #[track_caller]
+    fn restore(&mut self) {
+        if !A::SNAPSHOTS.is_never() && AggregateOutline::of::<A>().skipped().is_none() {
+            let stored = encode_state(&self.state);
+            let stored =
+                or_panic(stored.map_err(|reason| Invalid::unstorable("the state", reason)));
+            self.state = or_panic(A::CODEC.decode(&stored));
         }
+    }
+
+    #[track_caller]
+    fn id(&self) -> &A::Id {
         let Some(id) = &self.id else { panic!("\"1\" is no id of {}: use `given_for`", A::NAME) };
-        let context =
-            Context { id, version: self.version, now: self.now, metadata: &self.metadata };
-        let outcome = match self.state.decide(&command, &context) {
+        id
+    }
+
+    /// What a transaction is decided on.
+    #[track_caller]
+    pub(super) fn past(&mut self) -> Past<'_> {
+        self.restore();
+        let Self { state, version, now, metadata, .. } = &*self;
+        Past {
+            id: self.id(),
+            state,
+            version: *version,
+            is_closed: self.is_closed(),
+            now: *now,
+            metadata,
+        }
+    }
+
+    #[track_caller]
+    pub(super) fn decided<Reply>(mut self, decision: Decision<A, Reply>) -> Then<A, Reply> {
+        let outcome = match decision {
             Ok(effect) => Ok((self.store(&effect), effect.reply)),
             Err(rejection) => Err(rejection),
         };
@@ -109,21 +167,39 @@ impl<A: Evolve> Scenario<A> {
 
     #[track_caller]
     fn store<Reply>(&mut self, effect: &Effect<A, Reply>) -> Arc<Entry> {
-        let mut draft = or_panic(Draft::of(effect));
+        let (mut draft, _sealing) = (Draft::default(), scope::testing());
+        let events = or_panic(draft.encode(&effect.events, &effect.timers));
+        for (index, event) in events.iter().enumerate() {
+            or_panic(draft.evolve(&mut self.state, index, event));
+        }
+        if effect.closes {
+            or_panic(draft.close(self.timers.keys().cloned().collect()));
+        }
+        self.append(draft)
+    }
+
+    /// The commit that would come next.
+    #[track_caller]
+    fn stored(&self, mut draft: Draft) -> Stored {
         draft.metadata = Some(Box::new(self.metadata.clone()));
         let serial = self.commits.len() as u64 + 1;
         let commit =
-            or_panic(draft.commit(&mut self.state, CommitId { node: 0, serial }, self.now));
-        for change in &commit.timers {
+            or_panic(draft.commit(CommitId { node: 0, serial }, self.now, A::TAGS_REVISION));
+        let entity =
+            self.id.as_ref().map_or_else(|| EntityKey::new(A::NAME, "1"), EntityKey::of::<A>);
+        Stored::new(entity, Position::new(serial), self.version + commit.event_count(), commit)
+    }
+
+    #[track_caller]
+    fn append(&mut self, draft: Draft) -> Arc<Entry> {
+        let entry = Entry::read(self.stored(draft));
+        for change in &entry.stored.commit.timers {
             match &change.set {
                 Some(timer) => self.timers.insert(change.key.clone(), timer.clone()),
                 None => self.timers.remove(&change.key),
             };
         }
-        self.version += commit.event_count();
-        let entity =
-            self.id.as_ref().map_or_else(|| EntityKey::new(A::NAME, "1"), EntityKey::of::<A>);
-        let entry = Entry::read(Stored::new(entity, Position::new(serial), self.version, commit));
+        self.version = entry.stored.version;
         self.commits.push(entry.clone());
         entry
     }
@@ -154,8 +230,7 @@ impl<A: Evolve, Reply> Then<A, Reply> {
     where
         A::Event: PartialEq + Debug,
     {
-        let stored = self.accepted().0.facts::<A>().map(|fact| fact.map(|fact| fact.event.clone()));
-        let stored: Vec<_> = or_panic(stored.collect());
+        let stored = or_panic(self.accepted().0.events::<A>());
         assert_eq!(stored, Vec::from_iter(events), "the events are not the expected ones");
         self
     }
@@ -184,6 +259,20 @@ impl<A: Evolve, Reply> Then<A, Reply> {
         self
     }
 
+    /// It was accepted, and [closes](Effect::close) the entity.
+    #[track_caller]
+    pub fn closes(self) -> Self {
+        assert!(self.accepted().0.stored.commit.closes(), "the command does not close the entity");
+        self
+    }
+
+    /// After it, the entity still takes commands.
+    #[track_caller]
+    pub fn stays_open(self) -> Self {
+        assert!(!self.scenario.is_closed(), "the entity is closed");
+        self
+    }
+
     /// Its events have exactly these tags between them, fixed or computed.
     #[track_caller]
     pub fn tagged<'a>(self, tags: impl IntoIterator<Item = &'a str>) -> Self {
@@ -203,13 +292,11 @@ impl<A: Evolve, Reply> Then<A, Reply> {
     where
         A::Timer: PartialEq + Debug,
     {
-        let read = |timer: &TimerRecord| {
-            (timer.due, or_panic(timer.codec.decode::<A::Timer>(&timer.command)))
-        };
+        let read = |timer: &TimerRecord| (timer.due, or_panic(timer.command::<A>()));
         let pending: BTreeMap<_, _> =
             self.scenario.timers.iter().map(|(key, timer)| (&**key, read(timer))).collect();
         let expected: BTreeMap<&str, _> =
-            timers.into_iter().map(|(key, due, timer)| (key, (due, timer))).collect();
+            timers.into_iter().map(|(key, due, timer)| (key, (due, Some(timer)))).collect();
         assert_eq!(pending, expected, "the timers are not the expected ones");
         self
     }

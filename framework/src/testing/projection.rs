@@ -2,10 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::fmt::{self, Debug};
+use std::marker::PhantomData;
 
 use super::Scenario;
 use super::aggregate::or_panic;
 use crate::domain::{Evolve, IntoKey, Project, Projection, encode_key};
+use crate::journal::history_with_states;
 use crate::view::{Fold, Folded, Touches};
 
 /// Starts a test of a projection: `Statement::from_events(Account::given([…])).has("1", …)`.
@@ -16,7 +18,8 @@ pub trait Projected: Projection {
     where
         Self: Project<A>,
     {
-        Rows { fold: Fold::new(), stored: BTreeMap::new() }.and(entity)
+        Rows { fold: Fold::of::<Self>(), stored: BTreeMap::new(), projection: PhantomData }
+            .and(entity)
     }
 }
 
@@ -24,8 +27,9 @@ impl<P: Projection> Projected for P {}
 
 /// A projection's rows. Its methods panic where a shard would halt.
 pub struct Rows<P: Projection> {
-    fold: Fold<P>,
+    fold: Fold,
     stored: BTreeMap<Vec<u8>, Option<Vec<u8>>>,
+    projection: PhantomData<fn() -> P>,
 }
 
 impl<P: Projection<Key: Debug> + Debug> Debug for Rows<P> {
@@ -43,21 +47,21 @@ impl<P: Projection> Rows<P> {
     {
         or_panic(self.fold.selection.check());
         let mut touches = Touches::default();
-        for entry in &entity.commits {
+        for entry in &or_panic(history_with_states(&self.fold.selection, &entity.commits)) {
             or_panic(self.fold.route(entry, &mut touches));
             for (index, key) in touches.iter() {
                 let mut folded = self.folded(key);
-                or_panic(self.fold.apply(&mut folded, entry, index));
+                or_panic(self.fold.apply(&mut folded, &[(&**entry, index)]));
                 or_panic(self.fold.index_entries(&folded));
-                self.stored.insert(key.to_vec(), or_panic(folded.encode()));
+                self.stored.insert(key.to_vec(), or_panic(self.fold.encode(&folded)));
             }
         }
         self
     }
 
     #[track_caller]
-    fn folded(&self, key: &[u8]) -> Folded<P> {
-        or_panic(Folded::decode(key, self.stored.get(key).and_then(Option::as_deref)))
+    fn folded(&self, key: &[u8]) -> Folded {
+        or_panic(self.fold.decode(key, self.stored.get(key).and_then(Option::as_deref)))
     }
 
     /// Asserts that the row under `key` is `row`, or with `None` that there is none.
@@ -66,7 +70,7 @@ impl<P: Projection> Rows<P> {
     where
         P: Debug,
     {
-        let found = self.folded(&encode_key(&key.into_key())).row.into_parts().1;
+        let found = self.folded(&encode_key(&key.into_key())).into_row::<P>().into_parts().1;
         assert_eq!(found, row.into(), "the row is not the expected one");
         self
     }
@@ -74,7 +78,7 @@ impl<P: Projection> Rows<P> {
     /// Every row, in the order of the keys.
     #[track_caller]
     pub fn all(&self) -> Vec<(P::Key, P)> {
-        let rows = self.stored.keys().map(|key| self.folded(key).row.into_parts());
+        let rows = self.stored.keys().map(|key| self.folded(key).into_row::<P>().into_parts());
         rows.filter_map(|(key, row)| Some((key, row?))).collect()
     }
 }

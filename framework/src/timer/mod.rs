@@ -4,8 +4,10 @@
 //! commit, so a timer fires once however often the view is rebuilt.
 
 mod pending;
+mod schedule;
 mod scheduler;
 
 pub use pending::PendingTimer;
+pub use schedule::BrokenTimer;
 
 pub(crate) use scheduler::Timers;

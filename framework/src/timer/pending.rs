@@ -3,8 +3,8 @@
 use serde::{Deserialize, Serialize};
 
 use crate::domain::{AnyIndex, Codec, EntityKey, Index, Projection, Slice, Sources, Timestamp};
-use crate::journal::{Schema, Selection};
-use crate::view::{Fold, Item, Source};
+use crate::journal::Schema;
+use crate::view::{Fold, Item, Items, Source, typed_mut};
 
 /// Into how many parts the timers are divided, to be spread over nodes.
 pub(super) const LANES: u16 = 4;
@@ -46,6 +46,7 @@ impl Projection for Due {
     // No projection of an application can have this name.
     const NAME: &'static str = "$timers";
     const CODEC: Codec = Codec::Bincode;
+    const ACCEPTS_PURGED: bool = true;
 
     /// The entity's aggregate and id, and the timer's key.
     type Key = (String, String, String);
@@ -57,18 +58,16 @@ impl Projection for Due {
     }
 }
 
-pub(super) fn fold(schemas: Vec<Schema>) -> Fold<Due> {
-    let source = |schema: &Schema| Source::<Due> {
-        aggregate: schema.name,
-        route: |_, entry, touches| {
-            let entity = &entry.stored.entity;
-            for (index, change) in entry.stored.commit.timers.iter().enumerate() {
-                let (aggregate, id) = (entity.aggregate().to_owned(), entity.id().to_owned());
-                touches.push(index, &(aggregate, id, change.key.clone()));
-            }
+pub(super) fn fold(schemas: Vec<Schema>) -> Fold {
+    let source = Source {
+        keys: |entry, index, touches| {
+            let (entity, change) = (&entry.stored.entity, &entry.stored.commit.timers[index]);
+            let (aggregate, id) = (entity.aggregate().to_owned(), entity.id().to_owned());
+            touches.push(index, &(aggregate, id, change.key.clone()));
             Ok(())
         },
         apply: |row, entry, index| {
+            let row = typed_mut::<Due>(row);
             match &entry.stored.commit.timers[index].set {
                 Some(timer) => {
                     **row = Due { lane: lane_of(Slice::of(&row.key().1).get()), at: timer.due }
@@ -78,9 +77,8 @@ pub(super) fn fold(schemas: Vec<Schema>) -> Fold<Due> {
             Ok(())
         },
     };
-    let sources = schemas.iter().map(source).collect();
-    let aggregates = schemas.iter().map(|schema| schema.name.to_owned()).collect();
-    let mut fold = Fold::of(Selection { aggregates, schemas, ..Selection::default() }, sources);
-    fold.varies_by_node = true;
+    let mut fold = Fold::of::<Due>();
+    fold.items = Items::TimerChanges;
+    schemas.into_iter().for_each(|schema| fold.add_source(schema, source));
     fold
 }

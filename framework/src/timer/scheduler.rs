@@ -1,31 +1,34 @@
-//! The shards that fire timers. Each sleeps until its next one is due, or a commit sets one sooner.
+//! The shards that fire timers. Each drives the [`Schedule`] of one lane.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use futures::future::join_all;
+use parking_lot::Mutex;
 use ractor::ActorCell;
+use tokio::task::{JoinError, JoinSet};
 use tokio::time::{Instant, sleep_until};
 
-use super::PendingTimer;
 use super::pending::{self, Due, LANES, lane_of};
-use crate::base::{Backoff, Error, deadline_after};
+use super::schedule::{Firing, Frontier, Outcome, PAGE, Schedule};
+use super::{BrokenTimer, PendingTimer};
+use crate::base::{Error, deadline_after, guarded_async};
 use crate::domain::{Slice, Slices, Timestamp};
 use crate::entity::Entities;
-use crate::journal::{Batch, Node, Schema};
-use crate::processor::{Fault, Plan, Processor, Sink, Sinks};
+use crate::journal::{Batch, Node, Pace, Schema};
+use crate::processor::{MOST_LISTED, Plan, Processor, Sink, SinkError, Sinks};
 use crate::store::mark::LEASE;
 use crate::store::{Checkpoints, Sharing, StoreError};
-use crate::view::{AnyView, Core, View};
-
-const FIRED_AT_ONCE: usize = 256;
-const RETRIES: Backoff = Backoff::new(Duration::from_millis(50), Duration::from_secs(30));
+use crate::view::{Core, View};
 
 pub(crate) struct Timers {
     pub processor: Arc<Processor>,
-    core: Arc<Core<Due>>,
+    core: Arc<Core>,
+    schedules: Schedules,
 }
+
+/// Each lane's schedule, which is empty unless this node runs the lane.
+type Schedules = Arc<[Mutex<Schedule>; LANES as usize]>;
 
 impl Timers {
     /// Starts the timers of these aggregates.
@@ -49,20 +52,26 @@ impl Timers {
             shards: LANES,
             checkpoints: Checkpoints::all(node.opened_at),
             roster: (node.store.sharing != Sharing::Exclusive).then_some(roster),
+            generation: 0,
             is_paused: false,
+            pace: Pace::Free,
+            needs_every_commit: false,
         };
         let core = Core::open(node, supervisor.clone(), fold).await?;
-        let lanes = Lanes { view: View { core: Some(core.clone()) }, entities };
-        Ok(Self { processor: Processor::start(node, supervisor, plan, Arc::new(lanes)), core })
+        let schedules = Schedules::default();
+        let view = View::among(std::slice::from_ref(&core));
+        let lanes = Lanes { view, entities, schedules: schedules.clone() };
+        let processor = Processor::start(node, supervisor, plan, Arc::new(lanes));
+        Ok(Self { processor, core, schedules })
     }
 
-    pub fn view(&self) -> Arc<dyn AnyView> {
+    pub fn view(&self) -> Arc<Core> {
         self.core.clone()
     }
 
     /// The `limit` timers that are due first.
     pub async fn pending(&self, limit: usize) -> Result<Vec<PendingTimer>, Error> {
-        let (view, mut timers) = (View { core: Some(self.core.clone()) }, Vec::new());
+        let (view, mut timers) = (View::<Due>::among(&[self.view()]), Vec::new());
         for lane in 0..LANES {
             let page = view.by(Due::BY_LANE).prefix((lane,)).limit(limit).await?.value;
             timers.extend(page.items.into_iter().map(PendingTimer::from));
@@ -71,12 +80,25 @@ impl Timers {
         timers.truncate(limit);
         Ok(timers)
     }
+
+    /// The timers that have failed on this node, of which those that were due first.
+    pub fn broken(&self) -> Vec<BrokenTimer> {
+        let mut timers: Vec<_> = self
+            .schedules
+            .iter()
+            .flat_map(|schedule| schedule.lock().broken(MOST_LISTED))
+            .collect();
+        timers.sort_by_key(|timer| timer.due);
+        timers.truncate(MOST_LISTED);
+        timers
+    }
 }
 
 #[derive(Clone)]
 struct Lanes {
     view: View<Due>,
     entities: Arc<Entities>,
+    schedules: Schedules,
 }
 
 #[async_trait]
@@ -85,33 +107,24 @@ impl Sinks for Lanes {
         &self,
         processor: Arc<Processor>,
         slices: Slices,
-    ) -> Result<Box<dyn Sink>, Fault> {
+    ) -> Result<Box<dyn Sink>, SinkError> {
         let node = processor.node.clone();
         // A lane stores nothing: it looks at the view first, and follows the journal from there.
         let checkpoints = Checkpoints::all(node.store.journal.end().await?);
-        let next = Some(Timestamp::from_micros(i64::MIN));
-        Ok(Box::new(Lane {
-            lanes: self.clone(),
-            node,
-            slices,
-            checkpoints,
-            next,
-            retry: None,
-            backoff: RETRIES,
-        }))
+        let (lanes, firings) = (self.clone(), JoinSet::new());
+        Ok(Box::new(Lane { lanes, processor, node, slices, checkpoints, firings, joined: None }))
     }
 }
 
 struct Lane {
     lanes: Lanes,
+    processor: Arc<Processor>,
     node: Arc<Node>,
     slices: Slices,
     checkpoints: Checkpoints,
-    /// No later than its next timer.
-    next: Option<Timestamp>,
-    /// When to try again the timers that were due and did not fire.
-    retry: Option<Instant>,
-    backoff: Backoff,
+    firings: JoinSet<(Firing, Outcome)>,
+    /// The firing whose end woke the shard.
+    joined: Option<Result<(Firing, Outcome), JoinError>>,
 }
 
 #[async_trait]
@@ -120,64 +133,95 @@ impl Sink for Lane {
         &self.checkpoints
     }
 
-    async fn take(&mut self, batch: Batch) -> Result<(), Fault> {
-        let stored = batch
-            .entries
-            .iter()
-            .map(|entry| &entry.stored)
-            .filter(|stored| !stored.commit.timers.is_empty());
-        let own =
-            stored.filter(|stored| self.slices.contains(Slice::of(&stored.entity.id().to_owned())));
-        let set =
-            own.flat_map(|stored| &stored.commit.timers).filter_map(|change| change.set.as_ref());
-        self.next = set.map(|timer| timer.due).chain(self.next).min();
-        self.checkpoints = Checkpoints::all(batch.through);
-        // A journal that never rests must not keep timers waiting.
-        let is_due = self.next.is_some_and(|next| next <= self.node.settings.clock.now());
-        if is_due || self.retry.is_some_and(|retry| retry <= Instant::now()) {
-            self.tend().await
-        } else {
-            Ok(())
-        }
-    }
-
-    async fn stirred(&mut self) {
-        tokio::select! {
-            () = self.node.settings.clock.reach(self.next.unwrap_or_default()), if self.next.is_some() => {}
-            () = sleep_until(self.retry.unwrap_or_else(|| deadline_after(Duration::MAX))) => {}
-        }
-    }
-
-    async fn tend(&mut self) -> Result<(), Fault> {
-        let now = self.node.settings.clock.now();
-        let (mut cursor, mut all_fired) = (None, true);
-        loop {
-            let query = self.lanes.view.by(Due::BY_LANE).prefix((lane_of(self.slices.start),));
-            let query = query.after(self.checkpoints.lowest(Slices::ALL)).limit(FIRED_AT_ONCE);
-            let page =
-                query.resume(cursor).await.map_err(|error| Fault::Retry(error.to_string()))?.value;
-            let (due, later): (Vec<_>, Vec<_>) =
-                page.items.into_iter().map(PendingTimer::from).partition(|timer| timer.due <= now);
-            all_fired &=
-                !join_all(due.into_iter().map(|timer| self.fire(timer))).await.contains(&false);
-            (self.next, cursor) = (later.first().map(|timer| timer.due), page.next);
-            if self.next.is_some() || cursor.is_none() {
-                break;
+    async fn take(&mut self, batch: Batch) -> Result<(), SinkError> {
+        for stored in batch.entries.iter().map(|entry| &entry.stored) {
+            let (entity, changes) = (&stored.entity, &stored.commit.timers);
+            if !changes.is_empty() && self.slices.contains(Slice::of(&entity.id().to_owned())) {
+                let mut schedule = self.schedule().lock();
+                for change in changes {
+                    schedule.changed(entity, &change.key, change.set.as_ref().map(|set| set.due));
+                }
             }
         }
-        if all_fired {
-            self.backoff = RETRIES;
+        self.checkpoints = Checkpoints::all(batch.through);
+        // A journal that never rests must not keep timers waiting.
+        self.poll().await
+    }
+
+    async fn ready(&mut self) {
+        let (due, retry) = self.schedule().lock().wake_at();
+        tokio::select! {
+            Some(joined) = self.firings.join_next() => self.joined = Some(joined),
+            () = self.node.settings.clock.reach(due.unwrap_or_default()), if due.is_some() => {}
+            () = sleep_until(retry.unwrap_or_else(|| deadline_after(Duration::MAX))) => {}
         }
-        self.retry = (!all_fired).then(|| Instant::now() + self.backoff.pause());
-        Ok(())
+    }
+
+    async fn poll(&mut self) -> Result<(), SinkError> {
+        while let Some(joined) = self.joined.take().or_else(|| self.firings.try_join_next()) {
+            // A task that has died leaves its timer in flight, so the lane starts again.
+            let (firing, outcome) = joined.map_err(|error| SinkError::Retry(error.to_string()))?;
+            self.schedule().lock().completed(firing, outcome, Instant::now());
+        }
+        let now = self.node.settings.clock.now();
+        let firings = self.schedule().lock().start_firings(now, Instant::now());
+        for firing in firings {
+            self.firings.spawn(fire(self.lanes.entities.clone(), self.processor.clone(), firing));
+        }
+        let page = self.schedule().lock().next_page();
+        match page {
+            Some(from) => {
+                self.load(from).await.map_err(|error| SinkError::Retry(error.to_string()))
+            }
+            None => Ok(()),
+        }
     }
 }
 
 impl Lane {
-    async fn fire(&self, PendingTimer { entity, key, .. }: PendingTimer) -> bool {
-        let fired = self.lanes.entities.fire(&entity, key.clone()).await;
-        fired
-            .inspect_err(|error| tracing::error!(%entity, key, %error, "a timer did not fire"))
-            .unwrap_or(false)
+    fn number(&self) -> u16 {
+        lane_of(self.slices.start)
     }
+
+    fn schedule(&self) -> &Mutex<Schedule> {
+        &self.lanes.schedules[usize::from(self.number())]
+    }
+
+    /// Reads a page of the view, which includes every commit that the schedule has been told of.
+    async fn load(&self, Frontier { due, cursor }: Frontier) -> Result<(), Error> {
+        let (lane, last) = (self.number(), Timestamp::from_micros(i64::MAX));
+        let query = self.lanes.view.by(Due::BY_LANE).range((lane, due)..=(lane, last));
+        let query = query.after(self.checkpoints.lowest(Slices::ALL)).resume(cursor).limit(PAGE);
+        let page = query.await?.value;
+        let timers = page.items.into_iter().map(PendingTimer::from).collect();
+        self.schedule().lock().loaded(timers, page.next);
+        Ok(())
+    }
+}
+
+impl Drop for Lane {
+    fn drop(&mut self) {
+        *self.schedule().lock() = Schedule::default();
+    }
+}
+
+async fn fire(
+    entities: Arc<Entities>,
+    processor: Arc<Processor>,
+    firing: Firing,
+) -> (Firing, Outcome) {
+    let (entity, key) = &*firing.id;
+    let fired = guarded_async("firing", entities.fire(entity, key.clone())).await;
+    let outcome = match fired.unwrap_or_else(|panic| Err(panic.into())) {
+        Ok(true) => Outcome::Fired,
+        Ok(false) => Outcome::NotDue,
+        Err(error) => {
+            if matches!(&error, Error::Invalid(invalid) if invalid.is_unreadable()) {
+                processor.decline();
+            }
+            tracing::error!(%entity, key, %error, "a timer did not fire");
+            Outcome::Failed(error.to_string())
+        }
+    };
+    (firing, outcome)
 }

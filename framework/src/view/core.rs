@@ -1,87 +1,94 @@
-//! A running view: its tables, its overlay, and what an operator can ask of it.
+//! A running view: its tables, what is pending over them, and what an operator can ask of it.
 
-use std::any::Any;
+use std::any::TypeId;
+use std::future::poll_fn;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
+use std::task::Poll;
 use std::time::Duration;
 
-use async_trait::async_trait;
+use futures::future::BoxFuture;
 use parking_lot::Mutex;
 use ractor::ActorCell;
-use tokio::sync::{Notify, watch};
+use tokio::sync::watch;
 
+use super::choice::Chooser;
 use super::fold::Fold;
 use super::overlay::Overlay;
-use super::tables::{Create, Run, Shape, Tables, Upkeep};
+use super::ownership::Ownership;
+use super::pins::Pins;
+use super::shape::Shape;
+use super::snapshot::SharedPending;
+use super::tables::{Create, Mode, Run, Tables, Upkeep, shares_rows};
+use super::watch::Watches;
 use crate::base::Error;
-use crate::domain::{Projection, Slices};
-use crate::journal::Node;
+use crate::domain::{Invalid, Position, Slices};
+use crate::journal::{Node, PartKind};
 use crate::processor::{ProcessorStatus, RebuildStatus};
 use crate::store::StoreError;
 
 const UPKEEP_EVERY: Duration = Duration::from_millis(500);
 const UPKEEP_IN_REBUILD: Duration = Duration::from_millis(50);
 
-pub(crate) struct Core<P: Projection> {
+pub(crate) struct Core {
     pub(super) node: Arc<Node>,
     pub(super) supervisor: ActorCell,
-    pub(super) fold: Arc<Fold<P>>,
+    pub(super) fold: Arc<Fold>,
     pub(super) shape: Arc<Shape>,
-    pub(super) overlay: Mutex<Overlay<P>>,
     pub(super) tables: watch::Sender<Tables>,
     pub(super) upkeep: tokio::sync::Mutex<Upkeep>,
     /// The highest checkpoint that a read has rested on. Changed only while `tables` is borrowed.
     pub(super) shown: AtomicU64,
-    /// Told when a watcher comes.
-    pub(super) watched: Notify,
+    /// The pending commits of each row, for reads by key.
+    pub(super) overlay: Mutex<Overlay>,
+    /// The pending rows, folded and indexed, for queries.
+    pub(super) pending: SharedPending,
+    pub(super) pins: Pins,
+    pub(super) watches: Watches,
 }
 
-/// A view of any projection.
-#[async_trait]
-pub(crate) trait AnyView: Any + Send + Sync {
-    fn name(&self) -> &'static str;
-    async fn status(&self) -> ProcessorStatus;
-    async fn pause(&self);
-    async fn resume(&self);
-    async fn rebuild(&self) -> Result<(), Error>;
-    /// Looks at the store's tables now.
-    async fn refresh(&self) -> Result<(), Error>;
-    async fn caught_up(&self) -> Result<(), Error>;
-    async fn stop(&self);
-}
-
-impl<P: Projection> Core<P> {
+impl Core {
     pub async fn open(
         node: &Arc<Node>,
         supervisor: ActorCell,
-        fold: Fold<P>,
+        fold: Fold,
     ) -> Result<Arc<Self>, StoreError> {
+        let shape = Arc::new(Shape::of(&fold));
+        let chooser = Chooser::new(shape.clone(), fold.items, shares_rows(node));
+        let ownership = Ownership::new(&fold, node.stamps.of(PartKind::View, fold.name()));
+        let tables = Tables { least_checkpoint: node.opened_at, ..Tables::default() };
         let core = Arc::new(Self {
             node: node.clone(),
             supervisor,
-            shape: Arc::new(Shape::of(&fold)),
+            shape,
             fold: Arc::new(fold),
-            overlay: Mutex::new(Overlay::new()),
-            tables: watch::Sender::new(Tables { floor: node.opened_at, ..Tables::default() }),
-            upkeep: Default::default(),
+            tables: watch::Sender::new(tables),
+            upkeep: Upkeep { mode: Mode::Running, chooser, ownership }.into(),
             shown: AtomicU64::new(0),
-            watched: Notify::new(),
+            overlay: Mutex::default(),
+            pending: SharedPending::default(),
+            pins: Pins::default(),
+            watches: Watches::default(),
         });
         core.reconcile(Create::IfNone).await?;
         node.tasks.spawn(core.clone().keep_up());
-        node.tasks.spawn(core.clone().alert_watchers());
         Ok(core)
     }
 
-    pub(super) fn serving(&self) -> Result<Arc<Run>, Error> {
-        self.tables
-            .borrow()
-            .serving
-            .clone()
-            .ok_or_else(|| Error::Removed { name: P::NAME.to_owned() })
+    pub(super) fn find(views: &[Arc<Self>], projection: TypeId) -> Option<Arc<Self>> {
+        views.iter().find(|view| view.fold.projection.type_id == projection).cloned()
     }
 
-    /// Switches tables, notices other nodes' tables, and frees what an unread overlay holds.
+    pub fn name(&self) -> &'static str {
+        self.fold.name()
+    }
+
+    pub(super) fn serving(&self) -> Result<Arc<Run>, Error> {
+        let serving = self.tables.borrow().serving.clone();
+        serving.ok_or_else(|| Error::Removed { name: self.name().to_owned() })
+    }
+
+    /// Switches tables, notices other nodes' tables, and frees what is pending no more.
     async fn keep_up(self: Arc<Self>) {
         let mut changes = self.tables.subscribe();
         loop {
@@ -89,54 +96,46 @@ impl<P: Projection> Core<P> {
             let is_changing = tables.building.is_some() || tables.outdated.is_some();
             let pause = if is_changing { UPKEEP_IN_REBUILD } else { UPKEEP_EVERY };
             let _ = tokio::time::timeout(pause, changes.changed()).await;
-            if let Err(error) = self.reconcile(Create::Never).await {
-                tracing::warn!(view = P::NAME, %error, "cannot list the view's tables");
+            if let Err(error) = self.reconcile_with(Create::Never, pause).await {
+                tracing::warn!(view = self.name(), %error, "cannot list the view's tables");
             }
-            let confirmed = self.serving().map(|run| run.processor.lowest(Slices::ALL));
-            self.overlay
-                .lock()
-                .retire(self.node.tail.extent().start.max(confirmed.unwrap_or_default()));
+            if let Err(error) = self.drop_overtaken_rebuild().await {
+                tracing::warn!(view = self.name(), %error, "cannot look into a halted rebuild");
+            }
+            let unneeded = self.serving().map(|run| self.pins.unneeded(&run));
+            let unneeded = self.node.tail.extent().start.max(unneeded.unwrap_or_default());
+            self.overlay.lock().retire(unneeded);
+            self.pending.retire(unneeded);
         }
     }
 
-    /// Indexes the tail as it grows, for as long as anyone is watching.
-    async fn alert_watchers(self: Arc<Self>) {
-        loop {
-            let indexed = {
-                let mut overlay = self.overlay.lock();
-                overlay.is_watched().then(|| {
-                    if let Ok(run) = self.serving() {
-                        overlay.retire(run.processor.lowest(Slices::ALL));
-                    }
-                    overlay.sync(&self.fold, &self.node.tail);
-                    (overlay.extent.through, overlay.extent.last)
-                })
-            };
-            match indexed {
-                Some(indexed) => {
-                    self.node.tail.until(|tail| (tail.through, tail.last) != indexed).await
-                }
-                None => self.watched.notified().await,
-            }
-            tokio::task::yield_now().await;
-        }
-    }
-
-    fn runs(&self) -> Vec<Arc<Run>> {
+    pub(super) fn runs(&self) -> Vec<Arc<Run>> {
         self.tables.borrow().runs().cloned().collect()
     }
-}
 
-#[async_trait]
-impl<P: Projection> AnyView for Core<P> {
-    fn name(&self) -> &'static str {
-        P::NAME
+    /// Runs a caller's request so that it holds nothing up if the caller stops polling.
+    pub(super) fn detached<T: Send + 'static>(
+        self: &Arc<Self>,
+        work: impl Future<Output = Result<T, Error>> + Send + 'static,
+    ) -> BoxFuture<'static, Result<T, Error>> {
+        let (core, mut work) = (self.clone(), Box::pin(work));
+        Box::pin(async move {
+            // Most reads find all that they need in memory, and are spared a task.
+            match poll_fn(|context| Poll::Ready(work.as_mut().poll(context))).await {
+                Poll::Ready(result) => result,
+                Poll::Pending => core.node.tasks.detached(work).await?,
+            }
+        })
     }
 
-    async fn status(&self) -> ProcessorStatus {
+    pub async fn status(&self) -> ProcessorStatus {
         let Tables { serving, building, .. } = self.tables.borrow().clone();
-        let mut status =
-            ProcessorStatus { name: P::NAME.to_owned(), shards: Vec::new(), rebuild: None };
+        let mut status = ProcessorStatus {
+            name: self.name().to_owned(),
+            shards: Vec::new(),
+            rebuild: None,
+            stuck: Vec::new(),
+        };
         if let Some(run) = &serving {
             status = run.processor.status().await;
         }
@@ -147,46 +146,77 @@ impl<P: Projection> AnyView for Core<P> {
         status
     }
 
-    async fn pause(&self) {
-        self.upkeep.lock().await.is_paused = true;
-        for run in self.runs() {
-            run.processor.pause().await;
+    async fn set_mode(&self, mode: Mode) {
+        let mut upkeep = self.upkeep.lock().await;
+        if upkeep.mode != Mode::Stopped {
+            upkeep.mode = mode;
         }
     }
 
-    async fn resume(&self) {
-        self.upkeep.lock().await.is_paused = false;
-        self.runs().iter().for_each(|run| run.processor.resume());
-        self.overlay.lock().wake_all();
-    }
-
-    async fn rebuild(&self) -> Result<(), Error> {
-        Ok(self.node.tasks.unless_stopped(self.reconcile(Create::Always)).await??)
-    }
-
-    async fn refresh(&self) -> Result<(), Error> {
-        Ok(self.reconcile(Create::Never).await?)
-    }
-
-    async fn caught_up(&self) -> Result<(), Error> {
-        let end = self.node.store.journal.end().await?;
-        let mut changes = self.tables.subscribe();
-        loop {
-            let building = changes.borrow_and_update().building.clone();
-            let run = building.clone().map_or_else(|| self.serving(), Ok)?;
-            tokio::select! {
-                _ = changes.changed() => continue,
-                reached = run.processor.reach(Slices::ALL, end.max(run.target)) => reached?,
+    pub fn pause(self: &Arc<Self>) -> BoxFuture<'static, Result<(), Error>> {
+        let core = self.clone();
+        self.detached(async move {
+            core.set_mode(Mode::Paused).await;
+            for run in core.runs() {
+                run.processor.pause().await;
             }
-            if building.is_none() {
-                return Ok(());
-            }
-            let _ = self.node.tasks.unless_stopped(changes.changed()).await?;
-        }
+            Ok(())
+        })
     }
 
-    async fn stop(&self) {
-        self.upkeep.lock().await.is_stopped = true;
+    pub fn resume(self: &Arc<Self>) -> BoxFuture<'static, Result<(), Error>> {
+        let core = self.clone();
+        self.detached(async move {
+            core.set_mode(Mode::Running).await;
+            core.runs().iter().for_each(|run| run.processor.resume());
+            core.watches.refresh_all();
+            Ok(())
+        })
+    }
+
+    pub fn rebuild(self: &Arc<Self>) -> BoxFuture<'static, Result<(), Error>> {
+        let core = self.clone();
+        self.detached(async move {
+            if core.fold.needs_every_commit()
+                && let purges = core.node.purges().await?
+                && let Some(refusal) =
+                    purges.refusal(core.name(), &core.fold.selection, Position::START)
+            {
+                let reason = format_args!("in {}, {}", core.name(), refusal.reason);
+                return Err(Invalid::malformed("the rebuild", reason).into());
+            }
+            Ok(core.node.tasks.unless_stopped(core.reconcile(Create::Always)).await??)
+        })
+    }
+
+    /// Looks at the store's tables now.
+    pub fn refresh(self: &Arc<Self>) -> BoxFuture<'static, Result<(), Error>> {
+        let core = self.clone();
+        self.detached(async move { Ok(core.reconcile(Create::Never).await?) })
+    }
+
+    pub fn caught_up(self: &Arc<Self>) -> BoxFuture<'static, Result<(), Error>> {
+        let core = self.clone();
+        self.detached(async move {
+            let end = core.node.store.journal.end().await?;
+            let mut changes = core.tables.subscribe();
+            loop {
+                let building = changes.borrow_and_update().building.clone();
+                let run = building.clone().map_or_else(|| core.serving(), Ok)?;
+                tokio::select! {
+                    _ = changes.changed() => continue,
+                    reached = run.processor.reach(Slices::ALL, end.max(run.target)) => reached?,
+                }
+                if building.is_none() {
+                    return Ok(());
+                }
+                let _ = core.node.tasks.unless_stopped(changes.changed()).await?;
+            }
+        })
+    }
+
+    pub async fn stop(&self) {
+        self.set_mode(Mode::Stopped).await;
         for run in self.runs() {
             run.processor.stop().await;
         }

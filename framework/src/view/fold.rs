@@ -1,130 +1,260 @@
 //! A projection's one fold, as shards, latest reads and the test kit all run it.
 
+use std::any::{Any, TypeId};
+use std::ops::Deref;
 use std::sync::Arc;
 
 use super::Touches;
+use super::row::{self, AnyRow, Decode, Folded, typed_mut};
 use crate::base::Failure;
 use crate::domain::{
-    AnyIndex, Codec, Evolve, Invalid, OnFailure, Project, Projection, Row, Sources, decode_key,
-    decode_record, encode_record_into, guarded, limits,
+    Codec, Evolve, IndexFn, Invalid, Key, OnFailure, Pack, Project, Projection, Sources, Trace,
+    decode_record, encode_record_into, guarded, limits, pack, trace,
 };
-use crate::journal::{Entry, Selection};
+use crate::journal::{Entry, Schema, Selection};
 use crate::store::IndexEntry;
 
-/// How the commits of one aggregate reach a projection's rows.
-pub(crate) struct Source<P: Projection> {
-    pub aggregate: &'static str,
-    pub route: fn(&Selection, &Entry, &mut Touches) -> Result<(), Invalid>,
-    pub apply: fn(&mut Row<P>, &Entry, usize) -> Result<(), Invalid>,
+/// How the items of one aggregate's commits reach a projection's rows.
+#[derive(Clone, Copy)]
+pub(crate) struct Source {
+    pub keys: fn(&Entry, usize, &mut Touches) -> Result<(), Invalid>,
+    pub apply: fn(&mut dyn AnyRow, &Entry, usize) -> Result<(), Invalid>,
 }
 
-/// A row, or its absence, part way through the fold.
-#[derive(Clone)]
-pub(crate) struct Folded<P: Projection> {
-    pub row: Row<P>,
-    /// Whether an event was parked instead of being folded into it.
-    pub is_incomplete: bool,
+/// The parts of a commit that a view folds.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Items {
+    Events,
+    /// Those of whichever aggregates a node serves. So a table of other aggregates is another
+    /// node's, and not an earlier release's.
+    TimerChanges,
+    /// The marker that closes an entity or purges it, likewise.
+    Markers,
 }
 
-pub(crate) struct Fold<P: Projection> {
+/// What a projection declares about itself.
+pub(crate) struct Declared {
+    pub name: &'static str,
+    pub type_id: TypeId,
+    pub revision: u32,
+    pub shards: u16,
+    tags: &'static [&'static str],
+    events: &'static [&'static str],
+    states: bool,
+    codec: Codec,
+    on_failure: OnFailure,
+    decode: Decode,
+    pub pack: Pack,
+    pub(super) trace: Trace,
+    pub(super) key_outline: fn() -> String,
+    pub(super) is_routed_by_id: bool,
+    accepts_purged: bool,
+}
+
+pub(crate) struct Fold {
+    pub projection: Declared,
     pub selection: Arc<Selection>,
-    pub indexes: Vec<AnyIndex<P>>,
-    /// Whether it folds whichever aggregates a node serves. Then a table of other aggregates is
-    /// another node's, and not an earlier release's.
-    pub varies_by_node: bool,
-    sources: Vec<Source<P>>,
+    pub indexes: Vec<IndexFn>,
+    pub items: Items,
+    sources: Vec<(&'static str, Source)>,
 }
 
-impl<P: Projection> Sources<P> for (Selection, Vec<Source<P>>) {
+impl<P: Projection> Sources<P> for Fold {
     fn add<A: Evolve>(&mut self)
     where
         P: Project<A>,
     {
-        self.0.add::<A>();
-        self.1.push(Source { aggregate: A::NAME, route: route::<P, A>, apply: apply::<P, A> });
+        self.add_source(Schema::of::<A>(), Source { keys: keys::<P, A>, apply: apply::<P, A> });
     }
 }
 
-fn route<P: Project<A>, A: Evolve>(
-    selection: &Selection,
+/// An item is a part of an event, numbered as the event's index times this, plus the part's.
+const PARTS: usize = limits::EVENTS_PER_COMMIT;
+
+fn keys<P: Project<A>, A: Evolve>(
     entry: &Entry,
+    item: usize,
     touches: &mut Touches,
 ) -> Result<(), Invalid> {
-    for found in selection.facts::<A>(entry) {
-        let (index, fact) = found?;
-        guarded("keys", || touches.extend(index, &P::keys(&fact)))??;
+    if P::ROUTED_BY_ID && entry.stored.commit.is_tombstone() {
+        let id: &dyn Any = entry.id::<A>()?;
+        if let Some(key) = id.downcast_ref::<P::Key>() {
+            touches.push(item, key);
+        }
+    } else if let Some(fact) = entry.fact_for::<P, A>(item / PARTS, item % PARTS)? {
+        for key in &P::keys(&fact) {
+            touches.push(item, key);
+        }
     }
     Ok(())
 }
 
 fn apply<P: Project<A>, A: Evolve>(
-    row: &mut Row<P>,
+    row: &mut dyn AnyRow,
     entry: &Entry,
-    index: usize,
+    item: usize,
 ) -> Result<(), Invalid> {
-    let (commit, position) = (entry.stored.commit.id, entry.position());
-    let _inside = tracing::debug_span!("project", view = P::NAME, %commit, %position).entered();
-    entry.fact::<A>(index)?.map_or(Ok(()), |fact| guarded("project", || P::project(row, &fact)))
+    if let Some(fact) = entry.fact_for::<P, A>(item / PARTS, item % PARTS)? {
+        P::project(typed_mut(row), &fact);
+    }
+    Ok(())
 }
 
-impl<P: Projection> Fold<P> {
-    pub fn new() -> Self {
-        let owned = |texts: &[&str]| texts.iter().map(|text| (*text).to_owned()).collect();
-        let selection =
-            Selection { tags: owned(P::TAGS), names: owned(P::EVENTS), ..Selection::default() };
-        let mut found = (selection, Vec::new());
-        P::sources(&mut found);
-        Self::of(found.0, found.1)
-    }
+/// A stored row starts with its codec, whether it exists, and whether it is incomplete.
+type Header = (Codec, bool, bool);
 
-    pub fn of(selection: Selection, sources: Vec<Source<P>>) -> Self {
-        Self {
-            selection: Arc::new(selection),
-            indexes: P::indexes(),
-            varies_by_node: false,
-            sources,
+impl Fold {
+    pub fn of<P: Projection>() -> Self {
+        let mut fold = Self::without_sources(Declared {
+            name: P::NAME,
+            type_id: TypeId::of::<P>(),
+            revision: P::REVISION,
+            shards: P::SHARDS,
+            tags: P::TAGS,
+            events: P::EVENTS,
+            states: P::STATES,
+            codec: P::CODEC,
+            on_failure: P::ON_FAILURE,
+            decode: row::decode::<P>,
+            pack: pack::<P>,
+            trace: trace::<P>,
+            key_outline: P::Key::key_outline,
+            is_routed_by_id: P::ROUTED_BY_ID,
+            accepts_purged: P::ACCEPTS_PURGED,
+        });
+        P::sources(&mut fold);
+        for index in P::indexes() {
+            fold.indexes.push(index.erased);
         }
+        fold
     }
 
-    fn source(&self, entry: &Entry) -> Option<&Source<P>> {
-        self.sources.iter().find(|source| source.aggregate == entry.aggregate())
+    fn without_sources(projection: Declared) -> Self {
+        let owned = |texts: &[&str]| texts.iter().map(|text| (*text).to_owned()).collect();
+        let (tags, names) = (owned(projection.tags), owned(projection.events));
+        let selection =
+            Arc::new(Selection { tags, names, states: projection.states, ..Selection::default() });
+        let (indexes, sources) = Default::default();
+        Self { projection, selection, indexes, items: Items::Events, sources }
     }
 
-    /// Replaces `touches` by the rows that a commit touches, in the order of its events.
+    pub fn add_source(&mut self, schema: Schema, source: Source) {
+        let selection = Arc::make_mut(&mut self.selection);
+        selection.aggregates.push(schema.name.to_owned());
+        selection.schemas.push(schema);
+        self.sources.push((schema.name, source));
+    }
+
+    pub fn name(&self) -> &'static str {
+        self.projection.name
+    }
+
+    /// The sources whose `evolve` its rows depend on: all if it takes states, and a mirror's own.
+    pub fn state_sources(&self) -> impl Iterator<Item = &Schema> {
+        let Declared { states, type_id, .. } = self.projection;
+        self.selection.schemas.iter().filter(move |schema| states || schema.type_id == type_id)
+    }
+
+    /// Whether its rows would be others, against its will, without the events of a purged entity.
+    pub fn needs_every_commit(&self) -> bool {
+        !(self.projection.is_routed_by_id || self.projection.accepts_purged)
+    }
+
+    pub(super) fn parks(&self) -> bool {
+        self.projection.on_failure == OnFailure::Park
+    }
+
+    fn source(&self, entry: &Entry) -> Option<&Source> {
+        let found = self.sources.iter().find(|(aggregate, _)| *aggregate == entry.aggregate());
+        found.map(|(_, source)| source)
+    }
+
+    pub(super) fn failure(&self, entry: &Entry, why: Invalid) -> Failure {
+        Failure::invalid(self.name(), &entry.stored, &why)
+    }
+
+    /// Replaces `touches` by the rows that a commit touches, in the order of its items.
     pub fn route(&self, entry: &Entry, touches: &mut Touches) -> Result<(), Failure> {
         touches.clear();
         let Some(source) = self.source(entry) else { return Ok(()) };
-        (source.route)(&self.selection, entry, touches).map_err(|why| failure::<P>(entry, why))
+        let mut route_item = |item| {
+            guarded("keys", || (source.keys)(entry, item, touches))??;
+            touches.finish_item(item)
+        };
+        let commit = &entry.stored.commit;
+        let routed = match self.items {
+            Items::Events if commit.is_tombstone() && self.projection.is_routed_by_id => {
+                route_item(0)
+            }
+            Items::Events => (0..entry.event_count()).try_for_each(|index| {
+                let parts = self.selection.parts(entry, index)?;
+                parts.into_iter().try_for_each(|part| route_item(index * PARTS + part))
+            }),
+            Items::TimerChanges => (0..commit.timers.len()).try_for_each(route_item),
+            Items::Markers if commit.has_marker() => route_item(0),
+            Items::Markers => Ok(()),
+        };
+        routed.map_err(|why| self.failure(entry, why))
     }
 
-    /// Folds one item into a row. After an error, the row must be discarded.
+    /// Folds items, given by their commits and indexes, into a row. After an error, the row must
+    /// be discarded.
     pub fn apply(
         &self,
-        folded: &mut Folded<P>,
-        entry: &Entry,
-        index: usize,
+        folded: &mut Folded,
+        steps: &[(impl Deref<Target = Entry>, usize)],
     ) -> Result<(), Failure> {
+        if self.parks() {
+            self.apply_or_park(folded, steps);
+            return Ok(());
+        }
+        steps.iter().try_for_each(|(entry, index)| {
+            self.apply_item(folded, entry, *index).map_err(|why| self.failure(entry, why))
+        })
+    }
+
+    /// The row is copied and checked once for all the steps, since doing that for each would be
+    /// quadratic in a row that grows. Halving finds the steps that fail.
+    fn apply_or_park(&self, folded: &mut Folded, steps: &[(impl Deref<Target = Entry>, usize)]) {
+        let Some((first, _)) = steps.first() else { return };
+        let before = folded.clone();
+        let applied = steps
+            .iter()
+            .try_for_each(|(entry, index)| self.apply_item(folded, entry, *index))
+            .and_then(|()| self.index_entries(folded))
+            .and_then(|_| self.encode(folded));
+        let Err(why) = applied else { return };
+        *folded = before;
+        if steps.len() == 1 {
+            tracing::warn!(failure = %self.failure(first, why), "an event is parked");
+            folded.is_incomplete = true;
+        } else {
+            let (earlier, later) = steps.split_at(steps.len() / 2);
+            self.apply_or_park(folded, earlier);
+            self.apply_or_park(folded, later);
+        }
+    }
+
+    fn apply_item(&self, folded: &mut Folded, entry: &Entry, index: usize) -> Result<(), Invalid> {
         let Some(source) = self.source(entry) else { return Ok(()) };
-        let before = (P::ON_FAILURE == OnFailure::Park).then(|| folded.row.clone());
-        let mut applied = (source.apply)(&mut folded.row, entry, index);
-        if before.is_some() && applied.is_ok() {
-            // Otherwise this is found out when the row is stored, too late to tell which event did it.
-            applied = self.index_entries(folded).and_then(|_| folded.encode()).map(drop);
+        // A tombstone touches only its entity's own row.
+        if entry.stored.commit.is_tombstone() {
+            folded.is_incomplete = false;
+            return guarded("default", || folded.row.remove());
         }
-        match (applied, before) {
-            (Ok(()), _) => Ok(()),
-            (Err(why), None) => Err(failure::<P>(entry, why)),
-            (Err(why), Some(row)) => {
-                tracing::warn!(failure = %failure::<P>(entry, why), "an event is parked");
-                *folded = Folded { row, is_incomplete: true };
-                Ok(())
-            }
-        }
+        let (view, commit, position) = (self.name(), entry.stored.commit.id, entry.position());
+        let _inside = tracing::debug_span!("project", view, %commit, %position).entered();
+        guarded("project", || (source.apply)(&mut *folded.row, entry, index))?
+    }
+
+    pub(super) fn index_number(&self, name: &str) -> Option<u8> {
+        self.indexes.iter().position(|index| index.name == name).map(|number| number as u8)
     }
 
     /// A row's values in one index, in order.
-    pub fn index_values(&self, index: usize, row: &P) -> Result<Vec<Vec<u8>>, Invalid> {
-        let mut values = guarded("an index", || (self.indexes[index].values)(row))?;
+    pub(super) fn index_values(&self, index: u8, row: &Folded) -> Result<Vec<Vec<u8>>, Invalid> {
+        let Some(value) = row.row.any_value() else { return Ok(Vec::new()) };
+        let mut values = guarded("an index", || (self.indexes[usize::from(index)].values)(value))?;
         values.sort_unstable();
         values.dedup();
         limits::check(
@@ -139,56 +269,45 @@ impl<P: Projection> Fold<P> {
     }
 
     /// A row's entries in all indexes, in order.
-    pub fn index_entries(&self, folded: &Folded<P>) -> Result<Vec<IndexEntry>, Invalid> {
+    pub fn index_entries(&self, folded: &Folded) -> Result<Vec<IndexEntry>, Invalid> {
         let mut entries = Vec::new();
-        let Some(row) = folded.row.value() else { return Ok(entries) };
-        for index in 0..self.indexes.len() {
-            let values = self.index_values(index, row)?.into_iter();
-            entries.extend(values.map(|value| IndexEntry { index: index as u8, value }));
+        for index in 0..self.indexes.len() as u8 {
+            let values = self.index_values(index, folded)?.into_iter();
+            entries.extend(values.map(|value| IndexEntry { index, value }));
         }
         Ok(entries)
     }
-}
 
-pub(super) fn failure<P: Projection>(entry: &Entry, why: Invalid) -> Failure {
-    Failure::new(P::NAME, &entry.stored, why)
-}
-
-/// A stored row starts with its codec, whether it exists, and whether it is incomplete.
-type Header = (Codec, bool, bool);
-
-impl<P: Projection> Folded<P> {
-    /// Its stored form, which an absent row has only if it is incomplete.
-    pub fn encode(&self) -> Result<Option<Vec<u8>>, Invalid> {
-        if !self.row.exists() && !self.is_incomplete {
+    /// A row's stored form, which an absent row has only if it is incomplete.
+    pub fn encode(&self, folded: &Folded) -> Result<Option<Vec<u8>>, Invalid> {
+        let exists = folded.row.any_value().is_some();
+        if !exists && !folded.is_incomplete {
             return Ok(None);
         }
         let mut bytes = Vec::with_capacity(64);
-        encode_record_into::<Header>(
-            &(P::CODEC, self.row.exists(), self.is_incomplete),
-            &mut bytes,
-        );
-        if let Some(row) = self.row.value() {
-            let encoded = guarded("encoding", || P::CODEC.encode_into(row, &mut bytes))?;
+        let header: Header = (self.projection.codec, exists, folded.is_incomplete);
+        encode_record_into(&header, &mut bytes);
+        if exists {
+            let encoded = guarded("encoding", || folded.row.encode_value(&mut bytes))?;
             encoded.map_err(|reason| Invalid::unstorable("the row", reason))?;
         }
         limits::check("a row", bytes.len(), limits::ROW)?;
         Ok(Some(bytes))
     }
 
-    pub fn decode(key: &[u8], stored: Option<&[u8]>) -> Result<Self, Invalid> {
+    pub fn decode(&self, key: &[u8], stored: Option<&[u8]>) -> Result<Folded, Invalid> {
         let decode = || {
-            let key = decode_key(key).ok_or("its key does not decode")?;
-            let Some(stored) = stored else {
-                return Ok(Self { row: Row::new(key, None), is_incomplete: false });
+            let (value, is_incomplete) = match stored.map(decode_record::<Header>).transpose()? {
+                Some(((codec, exists, is_incomplete), bytes)) => {
+                    (exists.then_some((codec, bytes)), is_incomplete)
+                }
+                None => (None, false),
             };
-            let ((codec, exists, is_incomplete), bytes) = decode_record::<Header>(stored)?;
-            let value = exists.then(|| codec.decode(bytes)).transpose()?;
-            Ok(Self { row: Row::new(key, value), is_incomplete })
+            Ok(Folded { row: (self.projection.decode)(key, value)?, is_incomplete })
         };
         guarded("decoding", decode)?.map_err(|reason: String| {
             let hint = "if its type has changed, raise its revision";
-            let reason = format!("in {}, {reason}; {hint}", P::NAME);
+            let reason = format!("in {}, {reason}; {hint}", self.name());
             Invalid::Undecodable { what: "a stored row", reason }
         })
     }

@@ -1,29 +1,55 @@
 //! The handle through which an application reads a projection's rows.
 
+use std::any::TypeId;
 use std::fmt;
+use std::marker::PhantomData;
 use std::sync::Arc;
 
-use super::lookup::{Many, One};
-use super::read::Question;
-use super::{AnyView, Core, Query, Read};
+use super::query::Draft;
+use super::question::{Found, Question};
+use super::read::Asked;
+use super::row::Folded;
+use super::{Core, Query, Read};
 use crate::base::Error;
-use crate::domain::{Index, IntoKey, Invalid, Key, Projection, encode_key, limits};
+use crate::domain::{Index, IntoKey, Invalid, Key, Projection, Word, encode_key, limits};
 
 /// A projection's rows. Clones are cheap.
 pub struct View<P: Projection> {
     /// `None` if the app was not given this projection.
-    pub(crate) core: Option<Arc<Core<P>>>,
+    core: Option<Arc<Core>>,
+    projection: PhantomData<fn() -> P>,
 }
 
-fn encoded<K: Key>(key: impl IntoKey<K>) -> Result<Vec<u8>, Invalid> {
-    let key = encode_key(&key.into_key());
-    limits::check("a row's key", key.len(), limits::KEY).map(|()| key)
+fn known(core: &Option<Arc<Core>>, name: &str) -> Result<Arc<Core>, Invalid> {
+    core.clone().ok_or_else(|| Invalid::unknown("projection", name))
+}
+
+fn by_keys(core: Result<Arc<Core>, Invalid>, keys: Vec<Vec<u8>>) -> Asked {
+    let core = core?;
+    keys.iter().try_for_each(|key| limits::check("a row's key", key.len(), limits::KEY))?;
+    limits::check("the count of keys", keys.len(), limits::PAGE)?;
+    Ok((core, Question::Keys(keys)))
+}
+
+fn rows_of(found: Found) -> Vec<Folded> {
+    let Found::Rows(rows) = found else { unreachable!("rows were asked for") };
+    rows
+}
+
+fn value_of<P: Projection>(folded: Folded) -> Option<P> {
+    folded.into_row::<P>().into_parts().1
 }
 
 impl<P: Projection> View<P> {
+    /// The view of `P` among an app's.
+    pub(crate) fn among(views: &[Arc<Core>]) -> Self {
+        Self { core: Core::find(views, TypeId::of::<P>()), projection: PhantomData }
+    }
+
     /// The row under `key`, if there is one.
     pub fn get(&self, key: impl IntoKey<P::Key>) -> Read<P, Option<P>> {
-        self.read(encoded(key).map(|key| One([key])))
+        let asked = by_keys(self.core(), vec![encode_key(&key.into_key())]);
+        Read::new(asked, Default::default(), |found| value_of(rows_of(found).pop()?))
     }
 
     /// The row under each key, in the same order.
@@ -31,37 +57,45 @@ impl<P: Projection> View<P> {
         &self,
         keys: impl IntoIterator<Item: IntoKey<P::Key>>,
     ) -> Read<P, Vec<Option<P>>> {
-        let keys: Result<Vec<_>, _> = keys.into_iter().map(encoded).collect();
-        self.read(keys.and_then(|keys| {
-            limits::check("the count of keys", keys.len(), limits::PAGE).map(|()| Many(keys))
-        }))
+        let keys = keys.into_iter().map(|key| encode_key(&key.into_key())).collect();
+        let convert = |found| rows_of(found).into_iter().map(value_of).collect();
+        Read::new(by_keys(self.core(), keys), Default::default(), convert)
     }
 
     /// The rows in the order of their keys.
     pub fn scan(&self) -> Query<P, P::Key> {
-        Query::new(self.clone(), None)
+        Query::new(Draft::new(self.core(), None))
     }
 
     /// The rows in the order of an index.
     pub fn by<K: Key>(&self, index: Index<P, K>) -> Query<P, K> {
-        Query::new(self.clone(), Some(index.name))
+        Query::new(Draft::new(self.core(), Some(index.name)))
+    }
+
+    /// The rows that have every [`Word`] of `text`, of which the last may be unfinished.
+    ///
+    /// Each row comes once. With one word they are in the order of the words that it matches, and
+    /// with several in the order of their keys. A text without words finds nothing.
+    pub fn search(&self, index: Index<P, Word>, text: &str) -> Query<P, ()> {
+        Query::new(Draft::new(self.core(), Some(index.name)).searching(text))
     }
 
     /// Stops this node's shards of the view, and returns once they have stopped. They keep their
     /// leases. Latest reads go on for as long as the tail holds what is unconfirmed.
     pub async fn pause(&self) -> Result<(), Error> {
-        self.core()?.pause().await;
-        Ok(())
+        self.core()?.pause().await
     }
 
     /// Lets this node's paused shards go on, and its halted ones try again.
     pub async fn resume(&self) -> Result<(), Error> {
-        self.core()?.resume().await;
-        Ok(())
+        self.core()?.resume().await
     }
 
     /// Starts folding the whole journal into new rows. The present ones are read, and kept up to
     /// date, until the new ones take their place.
+    ///
+    /// Once a source has had a purge, it is refused unless the view has one row for each entity or
+    /// [accepts the loss](Projection::ACCEPTS_PURGED).
     pub async fn rebuild(&self) -> Result<(), Error> {
         self.core()?.rebuild().await
     }
@@ -72,19 +106,14 @@ impl<P: Projection> View<P> {
         self.core()?.caught_up().await
     }
 
-    fn core(&self) -> Result<&Arc<Core<P>>, Invalid> {
-        self.core.as_ref().ok_or_else(|| Invalid::unknown("projection", P::NAME))
-    }
-
-    pub(super) fn read<T>(&self, question: Result<impl Question<P, T>, Invalid>) -> Read<P, T> {
-        let asked = self.core().and_then(|core| Ok((core.clone(), Box::new(question?) as _)));
-        Read { asked, how: Default::default() }
+    fn core(&self) -> Result<Arc<Core>, Invalid> {
+        known(&self.core, P::NAME)
     }
 }
 
 impl<P: Projection> Clone for View<P> {
     fn clone(&self) -> Self {
-        Self { core: self.core.clone() }
+        Self { core: self.core.clone(), projection: PhantomData }
     }
 }
 

@@ -1,88 +1,155 @@
-//! Reading rows by their keys.
+//! Reading rows by their keys: pending commits first, then the rows with their checkpoints.
+//!
+//! In that order no commit is missed, because one leaves the overlay only after a checkpoint has
+//! passed it. None shows twice, because only those above the row's checkpoint are folded.
 
 use std::sync::Arc;
 
-use async_trait::async_trait;
-
+use super::Seen;
 use super::core::Core;
-use super::fold::Folded;
-use super::observe::{Freshness, Observation, Observed, Want};
-use super::read::{Answer, Question};
-use super::{Seen, Touches};
-use crate::base::Error;
-use crate::domain::{Projection, Row, Slice, decode_key};
-use crate::journal::Entry;
+use super::overlay::Taken;
+use super::question::{Answer, Dependencies, Found};
+use super::reader::{Basis, Freshness, Reader};
+use super::row::Folded;
+use super::tables::{Run, shares_rows};
+use crate::base::{Error, Failure};
+use crate::domain::{Position, Slice};
+use crate::store::Fetched;
 
-pub(super) struct One(pub [Vec<u8>; 1]);
-pub(super) struct Many(pub Vec<Vec<u8>>);
-
-fn answer<P: Projection, T>(
-    Observation { basis, rows, .. }: Observation<P>,
-    value: impl FnOnce(&mut dyn Iterator<Item = Option<P>>) -> T,
-) -> Answer<T> {
-    let position = |row: &Observed<P>| {
-        row.pending.unwrap_or_else(|| basis.checkpoints.of(Slice::of_encoded(&row.key)))
-    };
-    let seen = Seen {
-        position: rows.iter().map(position).max().unwrap_or_default(),
-        provisional: rows.iter().any(|row| row.pending.is_some()),
-        incomplete: rows.iter().any(|row| row.folded.is_incomplete),
-        outdated: basis.is_outdated,
-        value: value(&mut rows.into_iter().map(|row| row.folded.row.into_parts().1)),
-    };
-    Answer { seen, basis }
+/// What was taken from the overlay, as one.
+#[derive(Default)]
+struct PendingCommits {
+    /// For each key in turn. A confirmed read has none at all.
+    rows: Vec<Option<Taken>>,
+    through: Position,
+    /// The checkpoint that rows must have for nothing to be missing between them and these.
+    base: Position,
+    unroutable: Option<Failure>,
 }
 
-fn advanced<P: Projection>(
-    core: &Core<P>,
-    key: &[u8],
-    row: &Option<P>,
-    later: &[Arc<Entry>],
-) -> Option<Option<P>> {
-    let mut folded = Folded { row: Row::new(decode_key(key)?, row.clone()), is_incomplete: false };
-    let mut touches = Touches::default();
-    for entry in later {
-        core.fold.route(entry, &mut touches).ok()?;
-        for (index, _) in touches.iter().filter(|(_, touched)| *touched == key) {
-            core.fold.apply(&mut folded, entry, index).ok()?;
+impl Core {
+    pub(super) async fn look_up(&self, keys: &[Vec<u8>], how: Freshness) -> Result<Answer, Error> {
+        let store = &self.node.store.rows;
+        if let Some((table, _)) = self.outdated(how)
+            && let Some(fetched) = store.get(table, keys).await?
+        {
+            return self.latest_rows(keys, fetched, PendingCommits::default(), true);
+        }
+        let mut reader = Reader::new(self, Some(keys), how);
+        loop {
+            let run = reader.table().await?;
+            let _pin = (!how.is_confirmed && keys.len() > 1).then(|| self.pins.pin(&run));
+            let mut pending = match how.is_confirmed {
+                true => PendingCommits::default(),
+                false => self.pending_commits(keys, &run, &mut reader).await?,
+            };
+            if !reader.require_for_now(&run, pending.base) {
+                continue;
+            }
+            let fetched = store.get(run.table, keys).await?;
+            let Some(fetched) = fetched.filter(|it| reader.accepts(&it.checkpoints)) else {
+                reader.recover().await?;
+                continue;
+            };
+            if !how.is_confirmed && reader.align(&fetched.checkpoints) > pending.through {
+                pending = self.pending_commits(keys, &run, &mut reader).await?;
+            }
+            let lowest = reader.lowest(&fetched.checkpoints);
+            if lowest < pending.base {
+                if !reader.is_answered_by(&fetched.checkpoints) {
+                    reader.require(&run, pending.base);
+                    continue;
+                }
+                pending = PendingCommits { through: lowest, ..PendingCommits::default() };
+            }
+            if !self.may_show(&run, &fetched.checkpoints) {
+                continue;
+            }
+            return match pending.unroutable.take_if(|failure| failure.position > lowest) {
+                Some(failure) => Err(failure.into()),
+                None => self.latest_rows(keys, fetched, pending, false),
+            };
         }
     }
-    Some(folded.row.into_parts().1)
-}
 
-#[async_trait]
-impl<P: Projection> Question<P, Option<P>> for One {
-    async fn ask(&self, core: &Core<P>, how: Freshness) -> Result<Answer<Option<P>>, Error> {
-        Ok(answer(core.observe(&Want::Keys(&self.0), how).await?, |rows| rows.next().flatten()))
-    }
-
-    fn keys(&self) -> Option<&[Vec<u8>]> {
-        Some(&self.0)
-    }
-
-    fn advanced(&self, core: &Core<P>, row: &Option<P>, later: &[Arc<Entry>]) -> Option<Option<P>> {
-        advanced(core, &self.0[0], row, later)
-    }
-}
-
-type Several<P> = Vec<Option<P>>;
-
-#[async_trait]
-impl<P: Projection> Question<P, Several<P>> for Many {
-    async fn ask(&self, core: &Core<P>, how: Freshness) -> Result<Answer<Several<P>>, Error> {
-        Ok(answer(core.observe(&Want::Keys(&self.0), how).await?, |rows| rows.collect()))
-    }
-
-    fn keys(&self) -> Option<&[Vec<u8>]> {
-        Some(&self.0)
-    }
-
-    fn advanced(
+    async fn pending_commits(
         &self,
-        core: &Core<P>,
-        rows: &Several<P>,
-        later: &[Arc<Entry>],
-    ) -> Option<Several<P>> {
-        self.0.iter().zip(rows).map(|(key, row)| advanced(core, key, row, later)).collect()
+        keys: &[Vec<u8>],
+        run: &Run,
+        reader: &mut Reader<'_>,
+    ) -> Result<PendingCommits, Error> {
+        loop {
+            {
+                let mut overlay = self.overlay.lock();
+                overlay.retire(self.pins.unneeded(run));
+                overlay.sync(&self.fold, &self.node.tail, shares_rows(&self.node));
+                if let Some(last) = reader.last_to_show(overlay.extent) {
+                    return Ok(PendingCommits {
+                        rows: keys.iter().map(|key| overlay.take(key, last)).collect(),
+                        through: overlay.extent.through,
+                        base: overlay.retired,
+                        unroutable: overlay.unroutable.clone(),
+                    });
+                }
+            }
+            reader.follow().await?;
+        }
+    }
+
+    fn latest_rows(
+        &self,
+        keys: &[Vec<u8>],
+        Fetched { checkpoints, rows: stored }: Fetched,
+        pending: PendingCommits,
+        is_outdated: bool,
+    ) -> Result<Answer, Error> {
+        let (mut rows, mut taken) = (Vec::with_capacity(keys.len()), pending.rows.into_iter());
+        let (mut position, mut unconfirmed) = (Position::START, Vec::new());
+        for (key, stored) in keys.iter().zip(stored) {
+            let slice = Slice::of_encoded(key);
+            let checkpoint = checkpoints.of(slice);
+            let taken = taken.next().flatten().filter(|taken| taken.last > checkpoint);
+            position = position.max(taken.as_ref().map_or(checkpoint, |taken| taken.last));
+            rows.push(match taken {
+                None => self.fold.decode(key, stored.as_deref())?,
+                Some(taken) => {
+                    unconfirmed.push((slice.into(), taken.last));
+                    self.fold_over(key, stored.as_deref(), checkpoint, taken, pending.through)?
+                }
+            });
+        }
+        let seen = Seen {
+            position,
+            provisional: !unconfirmed.is_empty(),
+            incomplete: rows.iter().any(|row| row.is_incomplete),
+            outdated: is_outdated,
+            value: Found::Rows(rows),
+        };
+        let basis = Basis { checkpoints, through: pending.through, is_outdated };
+        Ok(Answer { seen, basis, unconfirmed, dependencies: Dependencies::default() })
+    }
+
+    fn fold_over(
+        &self,
+        key: &[u8],
+        stored: Option<&[u8]>,
+        checkpoint: Position,
+        Taken { memo, steps, .. }: Taken,
+        through: Position,
+    ) -> Result<Folded, Error> {
+        let mut folded = match memo.filter(|(position, _)| *position > checkpoint) {
+            Some((_, memo)) => (*memo).clone(),
+            None => self.fold.decode(key, stored)?,
+        };
+        let steps = &steps[steps.partition_point(|step| step.0.position() <= checkpoint)..];
+        let (followed, ahead) =
+            steps.split_at(steps.partition_point(|step| step.0.position() <= through));
+        self.fold.apply(&mut folded, followed)?;
+        if followed.len() > 1 {
+            let memo = Arc::new(folded.clone());
+            self.overlay.lock().remember(key, through, memo);
+        }
+        self.fold.apply(&mut folded, ahead)?;
+        Ok(folded)
     }
 }

@@ -1,20 +1,25 @@
-//! Building a query, and the cursor between its pages.
+//! Building a query.
 
+use std::any::{Any, TypeId};
 use std::fmt;
 use std::marker::PhantomData;
 use std::ops::{Bound, RangeBounds};
-use std::str::FromStr;
+use std::sync::Arc;
 
 use futures::future::BoxFuture;
-use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use super::observe::Freshness;
-use super::read::{Question, freshness_options};
-use super::scan::{Folding, Span};
-use super::{Item, Page, Read, Seen, View, Watch};
+use super::core::Core;
+use super::question::{Found, Listed, Question, Total};
+use super::range::{Closure, Filter, Output, RangeQuery};
+use super::read::{Asked, freshness_options};
+use super::reader::Freshness;
+use super::row::typed;
+use super::search::Search;
+use super::span::Span;
+use super::{Cursor, Item, Page, Read, Seen, Watch, watch};
 use crate::base::Error;
 use crate::domain::{
-    IntoKey, Invalid, Key, Position, Prefix, Projection, encode_key, limits, successor,
+    IntoKey, Invalid, Key, Position, Prefix, Projection, Row, encode_key, limits, successor,
 };
 
 /// Rows in the order of their keys or of an index, whose values are of type `K`.
@@ -23,83 +28,80 @@ use crate::domain::{
 /// with several values in the range comes once for each. Conditions add up.
 #[must_use = "nothing is read until this is awaited or watched"]
 pub struct Query<P: Projection, K> {
-    view: View<P>,
-    span: Span,
-    cursor: Option<Cursor>,
-    limit: Option<usize>,
+    draft: Draft,
     how: Freshness,
-    values: PhantomData<fn(K)>,
+    types: PhantomData<fn(K) -> P>,
 }
 
 impl<P: Projection, K: Key> Query<P, K> {
-    pub(super) fn new(view: View<P>, index: Option<&'static str>) -> Self {
-        let span =
-            Span { index, from: Vec::new(), until: None, descending: false, limit: usize::MAX };
-        Self {
-            view,
-            span,
-            cursor: None,
-            limit: None,
-            how: Freshness::default(),
-            values: PhantomData,
-        }
+    pub(super) fn new(draft: Draft) -> Self {
+        Self { draft, how: Freshness::default(), types: PhantomData }
     }
 
     /// Keeps to the values in `range`.
     pub fn range(mut self, range: impl RangeBounds<K>) -> Self {
-        match range.start_bound().map(encode_key) {
-            Bound::Included(first) => self.span.start_at(first),
-            Bound::Excluded(before) => match successor(&before) {
-                Some(first) => self.span.start_at(first),
-                None => self.span.end_before(Some(Vec::new())),
-            },
-            Bound::Unbounded => {}
-        }
-        self.span.end_before(match range.end_bound().map(encode_key) {
-            Bound::Included(last) => successor(&last),
-            Bound::Excluded(beyond) => Some(beyond),
-            Bound::Unbounded => None,
-        });
+        self.draft.keep(range.start_bound().map(encode_key), range.end_bound().map(encode_key));
         self
     }
 
     /// Keeps to one value.
-    pub fn equal(self, value: impl IntoKey<K>) -> Self {
-        let value = value.into_key();
-        self.range(&value..=&value)
+    pub fn equal(mut self, value: impl IntoKey<K>) -> Self {
+        self.draft.span.keep_prefix(encode_key(&value.into_key()));
+        self
     }
 
     /// Keeps to the values that start with some text, or with the first parts of a tuple.
     pub fn prefix(mut self, prefix: impl Prefix<K>) -> Self {
         let mut start = Vec::new();
         prefix.encode_prefix(&mut start);
-        self.span.end_before(successor(&start));
-        self.span.start_at(start);
+        self.draft.span.keep_prefix(start);
+        self
+    }
+
+    /// Keeps to the rows that `accepts`, which must depend only on the row and what it captures.
+    ///
+    /// Limits, cursors, counts and watches apply to what is left. The other rows are still read,
+    /// up to the [`scan_limit`](Self::scan_limit), so narrow the query by an index first.
+    pub fn filter<F>(mut self, accepts: F) -> Self
+    where
+        F: Fn(&Row<P>) -> bool + Send + Sync + 'static,
+    {
+        let type_if_empty = (size_of::<F>() == 0).then(TypeId::of::<F>);
+        self.draft.add_filter(Box::new(move |row| accepts(typed(row))), type_if_empty);
+        self
+    }
+
+    /// How many rows a filter or a search may pass over. Past that, the query fails with
+    /// [`Invalid::TooLarge`]. The default is [`limits::SCAN`].
+    pub fn scan_limit(mut self, rows: usize) -> Self {
+        self.draft.scan_limit = rows;
         self
     }
 
     /// Goes from the highest value down.
     pub fn descending(mut self) -> Self {
-        self.span.descending = true;
+        self.draft.span.descending = true;
         self
     }
 
     /// Stops after this many rows. A page has at most [`limits::PAGE`], which is also its default.
-    pub fn limit(self, rows: usize) -> Self {
-        Self { limit: Some(rows), ..self }
+    pub fn limit(mut self, rows: usize) -> Self {
+        self.draft.limit = Some(rows);
+        self
     }
 
     /// Goes on where an earlier page of the same query ended; `None` starts at the beginning.
     /// A row that keeps its place is given once, whatever happens to others between pages.
-    pub fn resume(self, cursor: impl Into<Option<Cursor>>) -> Self {
-        Self { cursor: cursor.into(), ..self }
+    pub fn resume(mut self, cursor: impl Into<Option<Cursor>>) -> Self {
+        self.draft.cursor = cursor.into();
+        self
     }
 
     freshness_options!();
 
     /// Counts the rows.
     pub fn count(self) -> Read<P, u64> {
-        self.fold(0, |count, _| count + 1)
+        Read::new(self.draft.finish(Output::Count), self.how, count_of)
     }
 
     /// Folds the rows into one value, in order, without holding them all.
@@ -108,30 +110,15 @@ impl<P: Projection, K: Key> Query<P, K> {
         T: Clone + Send + Sync + 'static,
         F: Fn(T, Item<P>) -> T + Send + Sync + 'static,
     {
-        self.into_read(usize::MAX, |span| Folding { span, start, step })
+        let step = Arc::new(move |total, row| step(total, Item::of(row)));
+        let total = Box::new(Folding { total: Some(start), step });
+        Read::new(self.draft.finish_with_total(total), self.how, total_of)
     }
 
     /// Gives the page now, and again whenever it changes.
-    pub fn watch(self) -> Watch<Page<P>>
-    where
-        P::Key: PartialEq,
-    {
-        self.into_read(limits::PAGE, |span| span).watch()
-    }
-
-    fn into_read<T, Q: Question<P, T>>(
-        self,
-        most: usize,
-        question: impl FnOnce(Span) -> Q,
-    ) -> Read<P, T> {
-        let Self { view, mut span, cursor, limit, how, .. } = self;
-        span.limit = limit.unwrap_or(most);
-        cursor.into_iter().for_each(|Cursor(place)| span.pass(place));
-        let checked = match span.limit {
-            0 => Err(Invalid::malformed("a query's limit", "it is zero")),
-            limit => limits::check("a query's limit", limit, most),
-        };
-        Read { how, ..view.read(checked.map(|()| question(span))) }
+    pub fn watch(self) -> Watch<Page<P>> {
+        let asked = self.draft.finish(Output::Page);
+        Watch::new(watch::start(asked, self.how, no_totals), Page::of)
     }
 }
 
@@ -140,45 +127,117 @@ impl<P: Projection, K: Key> IntoFuture for Query<P, K> {
     type IntoFuture = BoxFuture<'static, Self::Output>;
 
     fn into_future(self) -> Self::IntoFuture {
-        self.into_read(limits::PAGE, |span| span).into_future()
+        Read::<P, _>::new(self.draft.finish(Output::Page), self.how, Page::of).into_future()
     }
 }
 
 impl<P: Projection, K> fmt::Debug for Query<P, K> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Query").field("view", &P::NAME).field("span", &self.span).finish()
+        let Draft { index, span, limit, .. } = &self.draft;
+        let mut fields = f.debug_struct("Query");
+        fields.field("view", &P::NAME).field("index", index).field("span", span);
+        fields.field("limit", limit).finish_non_exhaustive()
     }
 }
 
-/// The place between two pages of a query. It prints as text that is safe in a URL, and parses
-/// back. It is not secret: it holds the last row's key and index value.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Cursor(pub(super) Vec<u8>);
+/// A query that is being built, without its types.
+pub(super) struct Draft {
+    core: Result<Arc<Core>, Invalid>,
+    index: Option<&'static str>,
+    span: Span,
+    search: Option<Search>,
+    filters: Vec<Closure<Filter>>,
+    cursor: Option<Cursor>,
+    limit: Option<usize>,
+    scan_limit: usize,
+}
 
-impl fmt::Display for Cursor {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "c{}", hex::encode(&self.0))
+impl Draft {
+    pub fn new(core: Result<Arc<Core>, Invalid>, index: Option<&'static str>) -> Self {
+        let (span, search, filters, cursor, limit) = Default::default();
+        Self { core, index, span, search, filters, cursor, limit, scan_limit: limits::SCAN }
+    }
+
+    pub fn searching(self, text: &str) -> Self {
+        match Search::parse(text) {
+            Ok((search, span)) => Self { search: Some(search), span, ..self },
+            Err(invalid) => Self { core: Err(invalid), ..self },
+        }
+    }
+
+    fn keep(&mut self, start: Bound<Vec<u8>>, end: Bound<Vec<u8>>) {
+        match start {
+            Bound::Included(first) => self.span.start_at(first),
+            Bound::Excluded(before) => match successor(&before) {
+                Some(first) => self.span.start_at(first),
+                None => self.span.end_before(Some(Vec::new())),
+            },
+            Bound::Unbounded => {}
+        }
+        self.span.end_before(match end {
+            Bound::Included(last) => successor(&last),
+            Bound::Excluded(beyond) => Some(beyond),
+            Bound::Unbounded => None,
+        });
+    }
+
+    fn add_filter(&mut self, filter: Box<Filter>, type_if_empty: Option<TypeId>) {
+        self.filters.push(Closure::new(filter, type_if_empty));
+    }
+
+    fn finish_with_total(self, total: Box<dyn Total>) -> Asked {
+        self.finish(Output::Total(Closure::new(total, None)))
+    }
+
+    fn finish(self, output: Output) -> Asked {
+        let Self { core, index, mut span, search, filters, cursor, limit, scan_limit } = self;
+        let (core, most) = (core?, if output == Output::Page { limits::PAGE } else { usize::MAX });
+        let limit = limit.unwrap_or(most);
+        if limit == 0 {
+            return Err(Invalid::malformed("a query's limit", "it is zero"));
+        }
+        limits::check("a query's limit", limit, most)?;
+        cursor.into_iter().for_each(|Cursor(place)| span.pass(place));
+        let query = RangeQuery { index, span, search, filters, limit, scan_limit, output };
+        Ok((core, Question::Range(Box::new(query))))
     }
 }
 
-impl FromStr for Cursor {
-    type Err = Invalid;
+struct Folding<T> {
+    /// It is taken out only during a step, and at the end.
+    total: Option<T>,
+    step: Arc<dyn Fn(T, Listed) -> T + Send + Sync>,
+}
 
-    fn from_str(text: &str) -> Result<Self, Invalid> {
-        limits::check("a cursor", text.len(), 1 + 4 * limits::KEY)?;
-        let place = text.strip_prefix('c').and_then(|digits| hex::decode(digits).ok());
-        place.map(Self).ok_or_else(|| Invalid::malformed("a cursor", "no page gave it"))
+impl<T: Clone + Send + Sync + 'static> Total for Folding<T> {
+    fn add(&mut self, row: Listed) {
+        self.total = self.total.take().map(|total| (self.step)(total, row));
+    }
+
+    fn duplicate(&self) -> Box<dyn Total> {
+        Box::new(Self { total: self.total.clone(), step: self.step.clone() })
+    }
+
+    fn value(&self) -> &dyn Any {
+        &self.total
+    }
+
+    fn value_mut(&mut self) -> &mut dyn Any {
+        &mut self.total
     }
 }
 
-impl Serialize for Cursor {
-    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
-        to.collect_str(self)
-    }
+fn total_of<T: 'static>(found: Found) -> T {
+    let Found::Total(mut total) = found else { unreachable!("a total was asked for") };
+    let value = total.value_mut().downcast_mut().and_then(Option::take);
+    value.expect("a fold that has ended has a value of its own type")
 }
 
-impl<'de> Deserialize<'de> for Cursor {
-    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        String::deserialize(from)?.parse().map_err(serde::de::Error::custom)
-    }
+fn count_of(found: Found) -> u64 {
+    let Found::Count(count) = found else { unreachable!("a count was asked for") };
+    count
+}
+
+fn no_totals(_: &dyn Any, _: &dyn Any) -> bool {
+    unreachable!("a page is no total")
 }

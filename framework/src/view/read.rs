@@ -1,17 +1,18 @@
 //! A question to a view, waiting to be asked once or watched.
 
+use std::any::Any;
 use std::fmt;
+use std::marker::PhantomData;
 use std::sync::Arc;
 
-use async_trait::async_trait;
 use futures::future::BoxFuture;
 
 use super::core::Core;
-use super::observe::{Basis, Freshness};
+use super::question::{Found, Question};
+use super::reader::Freshness;
 use super::{Watch, watch};
-use crate::base::{Error, Obstacle};
+use crate::base::Error;
 use crate::domain::{Invalid, Position, Projection};
-use crate::journal::Entry;
 
 /// An answer from a view, with what it rests on.
 #[derive(Debug, Clone, PartialEq, Eq, serde::Serialize)]
@@ -29,50 +30,24 @@ pub struct Seen<T> {
     pub outdated: bool,
 }
 
-pub(super) struct Answer<T> {
-    pub seen: Seen<T>,
-    pub basis: Basis,
-}
-
-#[async_trait]
-pub(super) trait Question<P: Projection, T>: Send + Sync + 'static {
-    async fn ask(&self, core: &Core<P>, how: Freshness) -> Result<Answer<T>, Error>;
-
-    /// The rows on which the answer depends, or `None` for any.
-    fn keys(&self) -> Option<&[Vec<u8>]> {
-        None
-    }
-
-    /// Whether the row under `key` may be part of `value`.
-    fn concerns(&self, value: &T, key: &[u8]) -> bool {
-        let _ = value;
-        self.keys().is_none_or(|keys| keys.iter().any(|wanted| wanted == key))
-    }
-
-    /// What `value` becomes with `later` commits folded on, if that can be told from it alone.
-    fn advanced(&self, core: &Core<P>, value: &T, later: &[Arc<Entry>]) -> Option<T> {
-        let _ = (core, value, later);
-        None
+impl<T> Seen<T> {
+    pub(super) fn map<U>(self, change: fn(T) -> U) -> Seen<U> {
+        let Self { value, position, provisional, incomplete, outdated } = self;
+        Seen { value: change(value), position, provisional, incomplete, outdated }
     }
 }
 
-impl<P: Projection> Core<P> {
-    /// Asks a question. One that the app's end overtakes says that, not how the closed store failed.
-    pub(super) async fn answer<T: 'static>(
-        &self,
-        question: &dyn Question<P, T>,
-        how: Freshness,
-    ) -> Result<Answer<T>, Error> {
-        question.ask(self, how).await.map_err(|error| match error {
-            Error::Unavailable(_) if self.node.tasks.stopped.is_cancelled() => {
-                Obstacle::Stopped.into()
-            }
-            other => other,
-        })
+/// A question and the view that it is for, or why it cannot be asked.
+pub(super) type Asked = Result<(Arc<Core>, Question), Invalid>;
+
+fn ask(asked: Asked, how: Freshness) -> BoxFuture<'static, Result<Seen<Found>, Error>> {
+    match asked {
+        Ok((core, question)) => {
+            core.clone().detached(async move { Ok(core.answer(&question, how).await?.seen) })
+        }
+        Err(invalid) => Box::pin(std::future::ready(Err(invalid.into()))),
     }
 }
-
-pub(super) type Asked<P, T> = (Arc<Core<P>>, Box<dyn Question<P, T>>);
 
 /// A read of a view. Await it, or [`watch`](Self::watch) it.
 ///
@@ -80,8 +55,10 @@ pub(super) type Asked<P, T> = (Arc<Core<P>>, Box<dyn Question<P, T>>);
 /// before it began, without waiting for the view's shards.
 #[must_use = "nothing is read until this is awaited or watched"]
 pub struct Read<P: Projection, T> {
-    pub(super) asked: Result<Asked<P, T>, Invalid>,
-    pub(super) how: Freshness,
+    asked: Asked,
+    how: Freshness,
+    convert: fn(Found) -> T,
+    projection: PhantomData<fn() -> P>,
 }
 
 /// The options that a single read and a query share.
@@ -111,6 +88,10 @@ macro_rules! freshness_options {
 pub(super) use freshness_options;
 
 impl<P: Projection, T: Send + 'static> Read<P, T> {
+    pub(super) fn new(asked: Asked, how: Freshness, convert: fn(Found) -> T) -> Self {
+        Self { asked, how, convert, projection: PhantomData }
+    }
+
     freshness_options!();
 
     /// Gives the answer now, and again whenever it changes.
@@ -118,8 +99,12 @@ impl<P: Projection, T: Send + 'static> Read<P, T> {
     where
         T: Clone + PartialEq + Sync,
     {
-        watch::start(self.asked, self.how)
+        Watch::new(watch::start(self.asked, self.how, same_total::<T>), self.convert)
     }
+}
+
+fn same_total<T: PartialEq + 'static>(first: &dyn Any, second: &dyn Any) -> bool {
+    first.downcast_ref::<Option<T>>() == second.downcast_ref()
 }
 
 impl<P: Projection, T: Send + 'static> IntoFuture for Read<P, T> {
@@ -127,10 +112,8 @@ impl<P: Projection, T: Send + 'static> IntoFuture for Read<P, T> {
     type IntoFuture = BoxFuture<'static, Self::Output>;
 
     fn into_future(self) -> Self::IntoFuture {
-        Box::pin(async move {
-            let (core, question) = self.asked?;
-            Ok(core.answer(&*question, self.how).await?.seen)
-        })
+        let (answer, convert) = (ask(self.asked, self.how), self.convert);
+        Box::pin(async move { Ok(answer.await?.map(convert)) })
     }
 }
 

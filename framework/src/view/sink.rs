@@ -7,42 +7,43 @@ use foldhash::HashMap;
 use smallvec::SmallVec;
 
 use super::Touches;
-use super::fold::{Fold, Folded, failure};
-use crate::domain::{Invalid, Position, Projection, Slice, Slices};
+use super::fold::Fold;
+use super::row::Folded;
+use crate::domain::{Invalid, Position, Slice, Slices};
 use crate::journal::{Batch, Entry};
-use crate::processor::{Fault, Processor, Sink, Sinks};
+use crate::processor::{Processor, Sink, SinkError, Sinks};
 use crate::store::{Advance, Change, Checkpoints, IndexEntry, Rows, Swap, TableId};
 
 /// About how many bytes of rows the shards of one view keep between them.
 const CACHE: usize = 16 * 1024 * 1024;
 /// What a cached row costs beside its encoding.
 const ROW_OVERHEAD: usize = 256;
-/// A stretch of commits that touches more rows than this is split.
+/// A range of commits that touches more rows than this is split.
 const MOST_TOUCHES: usize = 16_384;
 
-pub(super) struct RowSinks<P: Projection> {
-    pub fold: Arc<Fold<P>>,
+pub(super) struct RowSinks {
+    pub fold: Arc<Fold>,
     pub table: TableId,
 }
 
 #[async_trait]
-impl<P: Projection> Sinks for RowSinks<P> {
+impl Sinks for RowSinks {
     async fn open(
         &self,
         processor: Arc<Processor>,
         slices: Slices,
-    ) -> Result<Box<dyn Sink>, Fault> {
+    ) -> Result<Box<dyn Sink>, SinkError> {
         let (rows, fold, table) =
             (processor.node.store.rows.clone(), self.fold.clone(), self.table);
-        let checkpoints = rows.get(table, &[]).await?.ok_or(Fault::Stale)?.checkpoints;
-        let (places, cache, size, touches) = Default::default();
+        let checkpoints = rows.get(table, &[]).await?.ok_or(SinkError::Stale)?.checkpoints;
+        let (slots, cache, size, touches) = Default::default();
         Ok(Box::new(RowSink {
             fold,
             rows,
             table,
             slices,
             checkpoints,
-            places,
+            slots,
             cache,
             size,
             touches,
@@ -50,15 +51,15 @@ impl<P: Projection> Sinks for RowSinks<P> {
     }
 }
 
-struct RowSink<P: Projection> {
-    fold: Arc<Fold<P>>,
+struct RowSink {
+    fold: Arc<Fold>,
     rows: Arc<dyn Rows>,
     table: TableId,
     slices: Slices,
     checkpoints: Checkpoints,
     /// Where in `cache` each row is.
-    places: HashMap<RowKey, usize>,
-    cache: Vec<Cached<P>>,
+    slots: HashMap<RowKey, usize>,
+    cache: Vec<Cached>,
     size: usize,
     touches: Touches,
 }
@@ -66,81 +67,99 @@ struct RowSink<P: Projection> {
 /// Most keys lie in place, so that finding a row follows no pointer.
 type RowKey = SmallVec<[u8; 24]>;
 
-struct Cached<P: Projection> {
+struct Cached {
     key: RowKey,
-    folded: Folded<P>,
+    folded: Folded,
     is_changed: bool,
     /// Its index entries and size, as stored.
     indexed: Vec<IndexEntry>,
     size: usize,
 }
 
-/// An item of a commit, and the place in the cache of a row that it touches.
+/// An item of a commit, and the slot in the cache of a row that it touches.
 type Step<'a> = (&'a Entry, usize, usize);
 
-/// Why a stretch of commits was not stored.
-enum Snag {
+/// Why a range of commits was not stored.
+enum StoreRowsError {
     TooLong,
-    Fault(Fault),
+    Sink(SinkError),
 }
 
-impl<T: Into<Fault>> From<T> for Snag {
-    fn from(fault: T) -> Self {
-        Self::Fault(fault.into())
+impl<T: Into<SinkError>> From<T> for StoreRowsError {
+    fn from(error: T) -> Self {
+        Self::Sink(error.into())
     }
 }
 
 #[async_trait]
-impl<P: Projection> Sink for RowSink<P> {
+impl Sink for RowSink {
     fn checkpoints(&self) -> &Checkpoints {
         &self.checkpoints
     }
 
-    async fn take(&mut self, batch: Batch) -> Result<(), Fault> {
-        let mut stretches = batch.stretches();
-        while let Some((entries, through)) = stretches.next() {
+    async fn take(&mut self, batch: Batch) -> Result<(), SinkError> {
+        let mut ranges = batch.ranges();
+        while let Some((entries, through)) = ranges.next() {
             let stored = self.store(entries, through).await;
-            if stored.is_err() || self.size > CACHE / usize::from(P::SHARDS) {
-                (self.places, self.cache, self.size) = Default::default();
+            if stored.is_err() || self.size > CACHE / usize::from(self.fold.projection.shards) {
+                (self.slots, self.cache, self.size) = Default::default();
             }
             match stored {
                 Ok(()) => {}
-                Err(Snag::Fault(fault @ (Fault::Stale | Fault::Retry(_)))) => return Err(fault),
-                Err(Snag::Fault(halt)) if entries.len() <= 1 => return Err(halt),
-                Err(_) => stretches.halve(entries, through),
+                Err(StoreRowsError::Sink(error @ (SinkError::Stale | SinkError::Retry(_)))) => {
+                    return Err(error);
+                }
+                Err(error) => {
+                    if let (false, StoreRowsError::Sink(halt)) =
+                        (ranges.halve(entries, through), error)
+                    {
+                        return Err(halt);
+                    }
+                }
             }
         }
         Ok(())
     }
 }
 
-impl<P: Projection> RowSink<P> {
-    async fn store(&mut self, entries: &[Arc<Entry>], to: Position) -> Result<(), Snag> {
-        let (steps, missing) = self.plan(entries)?;
+impl RowSink {
+    async fn store(&mut self, entries: &[Arc<Entry>], to: Position) -> Result<(), StoreRowsError> {
+        let (mut steps, missing) = self.plan(entries)?;
         let mut changes = Vec::new();
         if let Some(&(last, ..)) = steps.last() {
-            let blame = |why| failure::<P>(last, why);
+            let fold = self.fold.clone();
+            let blame = |why| fold.failure(last, why);
             if !missing.is_empty() {
-                // Should these be of a later state than the cache, the swap below is refused.
-                let fetched = self.rows.get(self.table, &missing).await?.ok_or(Fault::Stale)?;
+                let fetched = self.rows.get(self.table, &missing).await?.ok_or(SinkError::Stale)?;
+                // Folding onto rows of another state could panic, and halt the shard for nothing.
+                if fetched.checkpoints.advanced(self.slices, &self.checkpoints, to).is_none() {
+                    return Err(SinkError::Stale.into());
+                }
                 self.load(missing, fetched.rows).map_err(blame)?;
             }
-            let mut changed = Vec::with_capacity(steps.len());
-            for &(entry, index, place) in &steps {
-                let cached = &mut self.cache[place];
-                self.fold.apply(&mut cached.folded, entry, index)?;
+            if fold.parks() {
+                // That fold costs a copy of the row for each run of steps.
+                steps.sort_by_key(|step| step.2);
+            }
+            let (mut changed, mut items) = (Vec::with_capacity(steps.len()), Vec::new());
+            for run in steps.chunk_by(|first, second| first.2 == second.2) {
+                let slot = run[0].2;
+                let cached = &mut self.cache[slot];
+                items.clear();
+                items.extend(run.iter().map(|&(entry, index, _)| (entry, index)));
+                fold.apply(&mut cached.folded, &items)?;
                 if !std::mem::replace(&mut cached.is_changed, true) {
-                    changed.push(place);
+                    changed.push(slot);
                 }
             }
             changes.reserve_exact(changed.len());
-            for place in changed {
-                changes.push(self.change(place).map_err(blame)?);
+            for slot in changed {
+                changes.push(self.change(slot).map_err(blame)?);
             }
         }
         let advance = Advance { slices: self.slices, from: self.checkpoints.clone(), to, changes };
         if self.rows.commit(self.table, advance).await? == Swap::Stale {
-            return Err(Fault::Stale.into());
+            return Err(SinkError::Stale.into());
         }
         self.checkpoints = self.checkpoints.raised(self.slices, to);
         Ok(())
@@ -150,23 +169,24 @@ impl<P: Projection> RowSink<P> {
     fn plan<'a>(
         &mut self,
         entries: &'a [Arc<Entry>],
-    ) -> Result<(Vec<Step<'a>>, Vec<Vec<u8>>), Snag> {
+    ) -> Result<(Vec<Step<'a>>, Vec<Vec<u8>>), StoreRowsError> {
         let (mut steps, mut missing) = (Vec::with_capacity(entries.len()), Vec::new());
         for entry in entries {
-            if steps.len() > MOST_TOUCHES {
-                return Err(Snag::TooLong);
+            // A range is too long only if it can be halved.
+            if steps.len() > MOST_TOUCHES && !entry.is_joined_to(&entries[0]) {
+                return Err(StoreRowsError::TooLong);
             }
             self.fold.route(entry, &mut self.touches)?;
             for (index, key) in self.touches.iter() {
                 let slice = Slice::of_encoded(key);
                 if self.slices.contains(slice) && entry.position() > self.checkpoints.of(slice) {
-                    let place = self.places.get(key).copied().unwrap_or_else(|| {
-                        let place = self.cache.len() + missing.len();
-                        self.places.insert(RowKey::from_slice(key), place);
+                    let slot = self.slots.get(key).copied().unwrap_or_else(|| {
+                        let slot = self.cache.len() + missing.len();
+                        self.slots.insert(RowKey::from_slice(key), slot);
                         missing.push(key.to_vec());
-                        place
+                        slot
                     });
-                    steps.push((&**entry, index, place));
+                    steps.push((&**entry, index, slot));
                 }
             }
         }
@@ -175,7 +195,7 @@ impl<P: Projection> RowSink<P> {
 
     fn load(&mut self, keys: Vec<Vec<u8>>, rows: Vec<Option<Vec<u8>>>) -> Result<(), Invalid> {
         for (key, stored) in keys.into_iter().zip(rows) {
-            let folded = Folded::decode(&key, stored.as_deref())?;
+            let folded = self.fold.decode(&key, stored.as_deref())?;
             let indexed = self.fold.index_entries(&folded)?;
             self.size += ROW_OVERHEAD + 2 * key.len();
             let key = RowKey::from_slice(&key);
@@ -184,9 +204,10 @@ impl<P: Projection> RowSink<P> {
         Ok(())
     }
 
-    fn change(&mut self, place: usize) -> Result<Change, Invalid> {
-        let cached = &mut self.cache[place];
-        let (row, indexed) = (cached.folded.encode()?, self.fold.index_entries(&cached.folded)?);
+    fn change(&mut self, slot: usize) -> Result<Change, Invalid> {
+        let cached = &mut self.cache[slot];
+        let (row, indexed) =
+            (self.fold.encode(&cached.folded)?, self.fold.index_entries(&cached.folded)?);
         let without = |these: &[IndexEntry], those: &[IndexEntry]| {
             these.iter().filter(|entry| those.binary_search(entry).is_err()).cloned().collect()
         };

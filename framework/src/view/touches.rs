@@ -18,10 +18,6 @@ impl Touches {
         self.pairs.clear();
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.pairs.is_empty()
-    }
-
     pub fn iter(&self) -> impl Iterator<Item = (usize, &[u8])> {
         self.pairs.iter().map(|(index, key)| (*index, &self.keys[key.clone()]))
     }
@@ -32,11 +28,10 @@ impl Touches {
         self.pairs.push((index, start..self.keys.len()));
     }
 
-    /// Adds the rows of one event, each once, and checks them against the limits.
-    pub fn extend(&mut self, index: usize, keys: &[impl Key]) -> Result<(), Invalid> {
-        let first = self.pairs.len();
-        keys.iter().for_each(|key| self.push(index, key));
-        if keys.len() > 1 {
+    /// Keeps each row of the last item once, and checks them against the limits.
+    pub(super) fn finish_item(&mut self, index: usize) -> Result<(), Invalid> {
+        let first = self.pairs.partition_point(|pair| pair.0 < index);
+        if self.pairs.len() - first > 1 {
             let mut added = self.pairs.split_off(first);
             added.sort_unstable_by_key(|(_, key)| &self.keys[key.clone()]);
             added.dedup_by_key(|(_, key)| &self.keys[key.clone()]);

@@ -6,37 +6,30 @@ use axum::response::{IntoResponse, Response};
 use serde::Serialize;
 
 use super::Problem;
-use crate::domain::{Aggregate, Position};
-use crate::entity::Receipt;
+use crate::domain::Aggregate;
+use crate::entity::{Receipt, TransactionReceipt};
 use crate::journal::Versioned;
+use crate::personal::Opened;
 use crate::view::Seen;
 
 /// `{"reply", "version", "position", "repeated"}`. The events stay on the server.
 impl<A: Aggregate, Reply: Serialize> IntoResponse for Receipt<A, Reply> {
     fn into_response(self) -> Response {
-        #[derive(Serialize)]
-        struct Body<Reply> {
-            reply: Reply,
-            version: u64,
-            position: Position,
-            repeated: bool,
-        }
-        let Self { reply, version, position, repeated, .. } = self;
-        (position, etag(version), json(Body { reply, version, position, repeated })).into_response()
+        (self.position, etag(self.version), json(self)).into_response()
+    }
+}
+
+/// `{"reply", "position", "repeated"}`.
+impl<Reply: Serialize> IntoResponse for TransactionReceipt<Reply> {
+    fn into_response(self) -> Response {
+        (self.position, json(self)).into_response()
     }
 }
 
 /// `{"value", "version", "position"}`.
 impl<T: Serialize> IntoResponse for Versioned<T> {
     fn into_response(self) -> Response {
-        #[derive(Serialize)]
-        struct Body<T> {
-            value: T,
-            version: u64,
-            position: Position,
-        }
-        let Self { value, version, position } = self;
-        (position, etag(version), json(Body { value, version, position })).into_response()
+        (self.position, etag(self.version), json(self)).into_response()
     }
 }
 
@@ -44,6 +37,13 @@ impl<T: Serialize> IntoResponse for Versioned<T> {
 impl<T: Serialize> IntoResponse for Seen<T> {
     fn into_response(self) -> Response {
         (self.position, json(self)).into_response()
+    }
+}
+
+/// The response of what was opened, with its personal values in their places.
+impl<T: IntoResponse> IntoResponse for Opened<T> {
+    fn into_response(self) -> Response {
+        self.show(T::into_response)
     }
 }
 

@@ -8,13 +8,15 @@ use serde::de::DeserializeOwned;
 use super::Problem;
 use super::header::{malformed, single};
 use crate::domain::{Decide, limits};
-use crate::entity::Sending;
+use crate::entity::{Participants, Sending, Transaction};
 
 const KEY: &str = "Idempotency-Key";
 const IF_MATCH: &str = "If-Match";
 const IF_NONE_MATCH: &str = "If-None-Match";
+const CODINGS: [&str; 4] = ["-gzip", "-zstd", "-br", "-deflate"];
 
-/// An extractor of what a request asks of its command. Give it to [`Sending::under`].
+/// An extractor of what a request asks of its command. Give it to [`Sending::under`] or
+/// [`Transaction::under`].
 ///
 /// | Header | Does as |
 /// |---|---|
@@ -53,9 +55,11 @@ fn key(text: &str) -> Result<String, Problem> {
     }
 }
 
-/// A proxy that compresses a response marks its tag as weak. The version is as exact as before.
+/// A proxy that compresses a response marks its tag as weak, as nginx does, or adds the name of the
+/// coding, as Caddy does. The version is as exact as before.
 fn version(tag: &str) -> Result<u64, Problem> {
-    let version = unquoted(tag.strip_prefix("W/").unwrap_or(tag)).parse();
+    let tag = unquoted(tag.strip_prefix("W/").unwrap_or(tag));
+    let version = CODINGS.iter().find_map(|coding| tag.strip_suffix(coding)).unwrap_or(tag).parse();
     version.map_err(|_| malformed(IF_MATCH, r#"it must be one version from an ETag, such as "7""#))
 }
 
@@ -75,6 +79,24 @@ impl<A: Decide<C>, C: Send + 'static> Sending<A, C> {
         }
         if let Some(version) = conditions.version {
             self = self.expect(version);
+        }
+        self
+    }
+}
+
+impl<P: Participants, F, Reply> Transaction<P, F, Reply> {
+    /// Sends the transaction under a request's `Idempotency-Key` and `If-Match`, if it has them.
+    /// The version is that of the first participant.
+    pub fn under(mut self, conditions: Conditions) -> Self
+    where
+        Reply: Serialize + DeserializeOwned,
+        P::Rejection: Serialize + DeserializeOwned,
+    {
+        if let Some(key) = conditions.key {
+            self = self.once(key);
+        }
+        if let Some(version) = conditions.version {
+            self = self.expect_of_first(version);
         }
         self
     }

@@ -1,15 +1,13 @@
 //! A watch sent to a client, as Server-Sent Events or over a WebSocket.
 
-use std::convert::Infallible;
 use std::fmt;
 use std::pin::Pin;
 use std::time::Duration;
 
 use axum::extract::ws::WebSocketUpgrade;
 use axum::extract::{FromRef, FromRequestParts};
-use axum::http::header::UPGRADE;
+use axum::http::header::{SEC_WEBSOCKET_KEY, UPGRADE};
 use axum::http::request::Parts;
-use axum::response::sse::{Event, KeepAlive, Sse};
 use axum::response::{IntoResponse, Response};
 use futures::{FutureExt, Stream, StreamExt};
 use serde::Serialize;
@@ -17,21 +15,26 @@ use serde_json::json;
 use tokio_util::sync::CancellationToken;
 
 use super::answers::to_json;
-use super::{Problem, SameOrigin, socket};
+use super::header::malformed;
+use super::{Problem, SameOrigin, events, socket};
 use crate::app::App;
 use crate::base::{Error, Obstacle};
 
-/// How often a quiet connection is written to, so that proxies keep it and a dead one is found.
+/// Well within the 60 s for which nginx keeps a quiet connection.
 const HEARTBEAT: Duration = Duration::from_secs(15);
 
 /// An extractor that answers with a stream: over a WebSocket if the request asks for one, and
 /// otherwise as Server-Sent Events.
 ///
 /// A WebSocket is refused to pages of [other origins](SameOrigin), since browsers let any page
-/// open one with the user's cookies.
+/// open one with the user's cookies. [`AllowedOrigins`](super::AllowedOrigins) lets others in.
+///
+/// An `EventSource` gives up at any status but 200. So where this extractor or
+/// [`After`](super::After) would give it a 5xx, it gets the error as a message, and connects again.
 pub struct Live {
     upgrade: Option<WebSocketUpgrade>,
     stopped: CancellationToken,
+    heartbeat: Duration,
 }
 
 impl<S: Send + Sync> FromRequestParts<S> for Live
@@ -43,24 +46,39 @@ where
     async fn from_request_parts(request: &mut Parts, state: &S) -> Result<Self, Problem> {
         let stopped = App::from_ref(state).node().tasks.stopped.clone();
         if stopped.is_cancelled() {
-            return Err(Obstacle::Stopped.into());
+            return Err(Problem::from(Obstacle::Stopped).answering(request));
         }
         let protocol = request.headers.get(UPGRADE).map(|protocol| protocol.as_bytes());
         // Over HTTP/2, a WebSocket opens with CONNECT.
         let wants_socket = request.method == "CONNECT"
             || protocol.is_some_and(|protocol| protocol.eq_ignore_ascii_case(b"websocket"));
         if !wants_socket {
-            return Ok(Self { upgrade: None, stopped });
+            if request.headers.contains_key(SEC_WEBSOCKET_KEY) {
+                let reason = "a WebSocket needs it, and a proxy on the way has not passed it on";
+                return Err(malformed("Upgrade", reason));
+            }
+            return Ok(Self { upgrade: None, stopped, heartbeat: HEARTBEAT });
         }
         SameOrigin::from_request_parts(request, state).await?;
         match WebSocketUpgrade::from_request_parts(request, state).await {
-            Ok(upgrade) => Ok(Self { upgrade: Some(upgrade), stopped }),
+            Ok(upgrade) => Ok(Self { upgrade: Some(upgrade), stopped, heartbeat: HEARTBEAT }),
             Err(refusal) => Err(Problem::new(refusal.status(), "malformed", refusal.body_text())),
         }
     }
 }
 
 impl Live {
+    /// How often a quiet connection is written to, so that proxies keep it and a dead one is found.
+    /// It is 15 s unless set, and is kept between 100 ms and an hour.
+    ///
+    /// A WebSocket ends when its client has answered no ping, or accepted no message, for four
+    /// times as long.
+    #[must_use]
+    pub fn heartbeat(self, every: Duration) -> Self {
+        let heartbeat = every.clamp(Duration::from_millis(100), Duration::from_secs(3600));
+        Self { heartbeat, ..self }
+    }
+
     /// Sends each item of a [`Watch`](crate::Watch), or of any such stream, as a message of JSON.
     ///
     /// An error is sent as the body of its [`Problem`], and the stream goes on if it can. A watch
@@ -75,15 +93,10 @@ impl Live {
         {
             return Problem::from(invalid.clone()).into_response();
         }
-        let messages = items.map(message).take_until(self.stopped.cancelled_owned());
+        let messages = items.map(message).take_until(self.stopped.cancelled_owned()).boxed();
         match self.upgrade {
-            Some(upgrade) => socket::open(upgrade, messages.boxed(), HEARTBEAT),
-            None => {
-                let events = messages.map(|text| Ok::<_, Infallible>(Event::default().data(text)));
-                let events = Sse::new(events).keep_alive(KeepAlive::new().interval(HEARTBEAT));
-                // Or else nginx holds events back until its buffer is full.
-                ([("x-accel-buffering", "no")], events).into_response()
-            }
+            Some(upgrade) => socket::open(upgrade, messages, self.heartbeat),
+            None => events::open(messages, self.heartbeat),
         }
     }
 }

@@ -64,6 +64,7 @@
 mod answers;
 mod conditions;
 mod console;
+mod events;
 mod header;
 mod live;
 mod origin;
@@ -74,6 +75,6 @@ mod socket;
 pub use conditions::Conditions;
 pub use console::Console;
 pub use live::Live;
-pub use origin::SameOrigin;
+pub use origin::{AllowedOrigins, SameOrigin};
 pub use position::{After, POSITION};
 pub use problem::Problem;

@@ -42,7 +42,8 @@ where
             let named = text.parse().map_err(|_| malformed(NAME, "no response gave it"))?;
             position = position.max(named);
         }
-        match has_reached(&App::from_ref(state), position).await? {
+        let has_reached = has_reached(&App::from_ref(state), position).await;
+        match has_reached.map_err(|problem| problem.answering(request))? {
             true => Ok(Self(position)),
             false => Err(malformed(NAME, "it lies beyond the end of this store's journal")),
         }

@@ -2,15 +2,18 @@
 
 use std::error::Error as _;
 use std::fmt::{self, Display};
+use std::time::Duration;
 
 use axum::Json;
 use axum::extract::rejection::{JsonRejection, PathRejection, QueryRejection};
 use axum::http::StatusCode;
 use axum::http::header::RETRY_AFTER;
+use axum::http::request::Parts;
 use axum::response::{IntoResponse, Response};
 use serde::Serialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 
+use super::events;
 use crate::base::{Error, Obstacle, SendError};
 use crate::domain::Invalid;
 
@@ -26,6 +29,9 @@ pub struct Problem {
     /// In seconds.
     #[serde(skip)]
     retry_after: Option<u16>,
+    /// Whether it is sent as an event with status 200, so that an `EventSource` comes back.
+    #[serde(skip)]
+    is_event: bool,
     error: &'static str,
     message: String,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -35,12 +41,20 @@ pub struct Problem {
 impl Problem {
     /// A problem of the application's own. `error` is a word for programs, such as `"not_found"`.
     pub fn new(status: StatusCode, error: &'static str, message: impl Display) -> Self {
-        Self { status, retry_after: None, error, message: message.to_string(), rejection: None }
+        let message = message.to_string();
+        Self { status, retry_after: None, is_event: false, error, message, rejection: None }
     }
 
     /// The response's status.
     pub fn status(&self) -> StatusCode {
         self.status
+    }
+
+    /// As the answer to this request. The server's own failure may pass, so it must not be what
+    /// ends an `EventSource`.
+    pub(super) fn answering(self, request: &Parts) -> Self {
+        let is_event = self.status.is_server_error() && events::is_from_event_source(request);
+        Self { is_event, ..self }
     }
 
     pub(super) fn internal(message: &str, cause: impl Display) -> Self {
@@ -90,6 +104,11 @@ impl From<Error> for Problem {
             Error::Behind { .. } => Self::unavailable("behind", error, Some(1)),
             Error::Rebuilding { .. } => Self::unavailable("rebuilding", error, Some(5)),
             Error::Removed { .. } => Self::unavailable("removed", error, None),
+            // A dead letter's key may be someone else's data.
+            Error::PurgeBlocked { entity, .. } => {
+                let message = format_args!("{entity} cannot be purged yet: its history is needed");
+                Self::new(StatusCode::CONFLICT, "purge_blocked", message)
+            }
             // Its reason may quote someone else's data. The shard has logged it.
             Error::Halted(failure) => {
                 let message = format_args!("{} has halted, and needs an operator", failure.name);
@@ -127,6 +146,10 @@ impl From<Invalid> for Problem {
             Invalid::TooLarge { .. } => (StatusCode::PAYLOAD_TOO_LARGE, "too_large"),
             Invalid::Malformed { .. } => (StatusCode::BAD_REQUEST, "malformed"),
             Invalid::WrongVersion { .. } => (StatusCode::PRECONDITION_FAILED, "wrong_version"),
+            Invalid::KeyReused { .. } => (StatusCode::UNPROCESSABLE_ENTITY, "key_reused"),
+            Invalid::SubjectErased { .. } => (StatusCode::GONE, "erased"),
+            Invalid::Closed { .. } => (StatusCode::GONE, "closed"),
+            Invalid::Purged { .. } => (StatusCode::GONE, "purged"),
             Invalid::Unknown { .. } => (StatusCode::NOT_FOUND, "unknown"),
         };
         Self::new(status, error, invalid)
@@ -167,6 +190,10 @@ impl std::error::Error for Problem {}
 
 impl IntoResponse for Problem {
     fn into_response(self) -> Response {
+        if self.is_event {
+            let pause = Duration::from_secs(self.retry_after.unwrap_or(5).into());
+            return events::come_back(json!(self).to_string(), pause);
+        }
         let retry_after = self.retry_after.map(|seconds| [(RETRY_AFTER, seconds)]);
         (self.status, retry_after, Json(self)).into_response()
     }

@@ -6,12 +6,12 @@ use axum::extract::ws::{CloseFrame, Message, WebSocket, WebSocketUpgrade, close_
 use axum::response::Response;
 use futures::StreamExt;
 use futures::stream::BoxStream;
-use tokio::time::{Instant, interval_at, timeout};
+use tokio::time::{Instant, MissedTickBehavior, interval_at, timeout};
 
 /// Bytes in a client's message. It is read only to be dropped, so a longer one ends the socket.
 const LONGEST_MESSAGE: usize = 4096;
-/// How long a client may take to accept a message, or go without answering a ping.
-const PATIENCE: Duration = Duration::from_secs(60);
+/// For how many heartbeats a client may put off accepting a message, or answering a ping.
+const PATIENCE: u32 = 4;
 
 pub(super) fn open(
     upgrade: WebSocketUpgrade,
@@ -30,8 +30,10 @@ async fn send_all(
     mut messages: BoxStream<'static, String>,
     heartbeat: Duration,
 ) {
-    let mut heard = Instant::now();
-    let mut pings = interval_at(heard + heartbeat, heartbeat);
+    // Pings are counted, and never sent in a burst, so a server's own pause costs no client its socket.
+    let mut unanswered = 0;
+    let mut pings = interval_at(Instant::now() + heartbeat, heartbeat);
+    pings.set_missed_tick_behavior(MissedTickBehavior::Delay);
     loop {
         let message = tokio::select! {
             text = messages.next() => match text {
@@ -41,18 +43,22 @@ async fn send_all(
             // The read after a client's `Close` answers it, and then finds the end.
             received = socket.recv() => match received {
                 Some(Ok(_)) => {
-                    heard = Instant::now();
+                    unanswered = 0;
                     continue;
                 }
                 Some(Err(_)) | None => return,
             },
-            _ = pings.tick() => match heard.elapsed() < PATIENCE {
-                true => Message::Ping(Default::default()),
-                false => return,
-            },
+            _ = pings.tick() => {
+                if unanswered == PATIENCE {
+                    return;
+                }
+                unanswered += 1;
+                Message::Ping(Default::default())
+            }
         };
         let is_last = matches!(message, Message::Close(_));
-        if !matches!(timeout(PATIENCE, socket.send(message)).await, Ok(Ok(()))) || is_last {
+        let sent = timeout(heartbeat * PATIENCE, socket.send(message)).await;
+        if !matches!(sent, Ok(Ok(()))) || is_last {
             return;
         }
     }

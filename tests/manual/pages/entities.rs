@@ -16,6 +16,7 @@ fn testing() {
 
 // The rest is for the other pages, which go on with this account.
 
+#[derive(Clone)]
 pub struct Deposit(pub u64);
 
 impl Decide<Deposit> for Account {

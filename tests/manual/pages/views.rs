@@ -1,4 +1,5 @@
-use evenfold::{App, Fact, Index, Project, Projection, Row, Timestamp, View};
+use evenfold::{App, Fact, Index, Page, Project, Projection, Route, Row, Timestamp, View};
+use futures::StreamExt;
 use serde::{Deserialize, Serialize};
 
 use crate::entities::{Account, AccountEvent};
@@ -27,3 +28,26 @@ impl Project<Account> for Holder {
         row.since = fact.time;
     }
 }
+
+type Case = Account;
+
+// block 6
+
+impl Project<Case> for Ticket {
+    fn project(_: &mut Row<Self>, _: &Fact<Case>) {}
+}
+
+async fn live(tickets: View<Ticket>, redraw: fn(&Page<Ticket>)) -> crate::Outcome {
+    // block 7
+    // block 8
+    // block 9
+    Ok(())
+}
+
+// block 10
+
+impl Project<Case> for Replies {
+    fn project(_: &mut Row<Self>, _: &Fact<Case>) {}
+}
+
+// block 11

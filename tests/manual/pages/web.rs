@@ -21,3 +21,8 @@ async fn serve(
     // block 2
     Ok(())
 }
+
+fn allow(routes: Router) -> Result<Router, evenfold::Invalid> {
+    // block 3
+    Ok(routes)
+}

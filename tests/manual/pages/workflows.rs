@@ -26,8 +26,21 @@ async fn opening(mailer: Mailer) -> crate::Outcome {
     Ok(())
 }
 
-async fn saga(delivery: &Delivery, payer: &str) -> Result<(), HandlerError> {
+fn outbox(publisher: Mailer) {
     // block 4
+}
+
+async fn stuck_deliveries(app: App) {
+    // block 5
+}
+
+async fn dead_letters(app: App) -> crate::Outcome {
+    // block 6
+    Ok(())
+}
+
+async fn saga(delivery: &Delivery, payer: &str) -> Result<(), HandlerError> {
+    // block 7
     Ok(())
 }
 
@@ -38,7 +51,11 @@ pub enum OrderEvent {
 
 struct Place;
 
-// block 5
+// block 8
+
+async fn broken_timers(app: App) {
+    // block 9
+}
 
 impl Evolve for Order {
     fn evolve(&mut self, _: &OrderEvent) {}

@@ -2,6 +2,10 @@
 
 pub mod audit;
 pub mod files;
+pub mod joiners;
+pub mod purging;
 pub mod simulated;
+mod simulated_files;
 pub mod simulation;
 pub mod tills;
+pub mod vault_model;

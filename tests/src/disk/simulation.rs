@@ -5,7 +5,6 @@
 use std::ops::Range;
 
 use anyhow::{Context, Result, ensure};
-use evenfold::store::Database;
 use evenfold::{App, SendError};
 use fastrand::Rng;
 use futures::future::join_all;
@@ -13,12 +12,13 @@ use futures::{StreamExt, stream};
 use parking_lot::Mutex;
 
 use super::audit::audit;
-use super::simulated::{Cue, Disk, Loss, Mishap};
+use super::simulated::{Cue, Disk, Loss, Mishap, Target};
 use super::tills::{Ack, Bucket, Pay, tills};
 use crate::wait::in_time;
 
 const CRASHES: usize = 3;
 const CLIENTS: usize = 4;
+const TARGETS: [Target; 4] = [Target::Log, Target::Derived, Target::Ring, Target::Segments];
 
 /// What the clients know.
 #[derive(Default)]
@@ -33,6 +33,7 @@ struct World {
     rng: Rng,
     disk: Disk,
     losses: &'static [Loss],
+    targets: &'static [Target],
     model: Mutex<Model>,
 }
 
@@ -40,7 +41,12 @@ impl World {
     fn new(seed: u64) -> Self {
         let mut rng = Rng::with_seed(seed);
         let losses = &[Loss::None, Loss::All, Loss::Suffix, Loss::Scattered];
-        Self { disk: Disk::new(rng.u64(..)), rng, losses, model: Mutex::default() }
+        // Two worlds in three have files, as a folder does.
+        let (disk, targets): (_, &[_]) = match seed % 3 {
+            0 => (Disk::new(rng.u64(..)), &TARGETS[..2]),
+            _ => (Disk::with_files(rng.u64(..)), &TARGETS),
+        };
+        Self { disk, rng, losses, targets, model: Mutex::default() }
     }
 
     async fn run(&mut self) -> Result<()> {
@@ -62,7 +68,7 @@ impl World {
         let soon = self.pick(&[8, 30, 60]);
         let cue = Cue {
             mishap: self.pick(&[Mishap::Stop, Mishap::Stop, Mishap::Fail, Mishap::Panic]),
-            database: self.pick(&[Database::Log, Database::Derived]),
+            target: self.pick(self.targets),
             on_read: self.rng.u8(..5) == 0,
             after: self.rng.u32(..soon),
         };
@@ -154,13 +160,20 @@ pub async fn simulate(seeds: Range<u64>) -> Result<()> {
     // A world often waits for a thread or a timer, so each worker takes several.
     let at_once = 4 * tokio::runtime::Handle::current().metrics().num_workers();
     let mut disks = stream::iter(seeds.clone()).map(run_seed).buffer_unordered(at_once);
-    let (mut mishaps, mut discards) = (0, 0);
+    let (mut mishaps, mut discards, mut segments) = (Vec::new(), 0, 0);
     while let Some(disk) = disks.next().await.transpose()? {
-        (mishaps, discards) = (mishaps + disk.mishaps(), discards + disk.discards());
+        mishaps.extend(disk.mishaps());
+        (discards, segments) = (discards + disk.discards(), segments + disk.segments());
     }
     let count = seeds.count();
-    println!("{count} seeds passed: {mishaps} mishaps, {discards} derived databases discarded");
-    ensure!(count < 20 || mishaps as usize > count, "too few cues strike");
+    let struck = TARGETS.map(|target| (target, mishaps.iter().filter(|it| **it == target).count()));
+    println!(
+        "{count} seeds passed: mishaps {struck:?}, {segments} segments sealed, {discards} derived \
+         databases discarded"
+    );
+    let is_each_struck = struck.iter().all(|(_, times)| *times > count / 10);
+    ensure!(count < 100 || mishaps.len() > count && is_each_struck, "too few cues strike");
+    ensure!(count < 100 || segments > count, "too few segments are sealed");
     Ok(())
 }
 

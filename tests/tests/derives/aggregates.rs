@@ -29,4 +29,8 @@ struct Contradicts;
 #[derive(Id)]
 struct TwoParts(String, u32);
 
+#[derive(Aggregate)]
+#[aggregate(name = "purse", was = "wallet", was = "account", event = Opened)]
+struct TwoFirstNames;
+
 fn main() {}

@@ -9,7 +9,7 @@ use evenfold::testing::conformance::sample_append;
 use evenfold::{EntityKey, Obstacle, Position, SendError};
 use evenfold_tests::disk::audit::audit;
 use evenfold_tests::disk::files::{contents, copy_of, filled, flip, used};
-use evenfold_tests::disk::simulated::{Cue, Disk, Loss, Mishap};
+use evenfold_tests::disk::simulated::{Cue, Disk, Loss, Mishap, Target};
 use evenfold_tests::disk::tills::{LARGE_EVENT, Pay, pay, tills};
 use evenfold_tests::on_folder_engines;
 use evenfold_tests::stores::Engine;
@@ -107,7 +107,7 @@ async fn after_a_failed_sync_the_store_takes_no_more_writes() {
     let disk = Disk::new(0);
     let store = disk.store().await.unwrap();
     // The mark and the count of marks' syncs are written, and the third call is the sync.
-    disk.cue(Cue { mishap: Mishap::Fail, database: Database::Log, on_read: false, after: 2 });
+    disk.cue(Cue { mishap: Mishap::Fail, target: Target::Log, on_read: false, after: 2 });
     for name in ["failing", "later"] {
         let error = store.marks.swap(name, None, Some(b"value")).await.unwrap_err();
         assert!(error.to_string().contains("stopped after a failed write"), "{error}");

@@ -3,6 +3,8 @@
 //! The client blocks. That holds up only a test's own thread, which is not one of the workers.
 
 mod history;
+mod personal;
+mod purges;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
@@ -206,6 +208,18 @@ async fn a_halted_shard_shows_its_failure_and_can_be_resumed() {
     until("the mail is sent", async || *mailer.sent.lock() == ["ada"]).await;
     ops.act(json!({ "action": "pause_handler", "name": "mailer" }));
     assert_eq!(ops.state("handlers"), "Paused");
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn a_stuck_delivery_shows_with_its_last_error() {
+    let mailer = Mailer::default();
+    let handler = mailer.handler(OnFailure::Halt).retry_forever().stuck_after(Duration::ZERO);
+    let ops = Operated::open(bank().handler(handler)).await;
+    let position = json!(ops.deposit("ada").await);
+    let oldest = || ops.first("handlers")["stuck"][0].clone();
+    until("it has failed", async || oldest()["last_error"] == MARKUP).await;
+    assert_eq!([&oldest()["key"], &oldest()["position"]], [&json!("ada"), &position]);
+    assert_eq!(ops.get("overview")["status"]["broken_timers"], json!([]));
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]

@@ -251,7 +251,7 @@ async fn a_value_that_would_never_decode_is_refused_although_others_of_its_type_
 }
 
 #[test]
-#[should_panic(expected = "it would not decode again")]
+#[should_panic(expected = "its field `value` would not decode again")]
 fn the_test_kit_catches_a_value_that_would_never_decode() {
     let _ = Diary::given([Measured { value: 0.1 }]).when(vec![Measured { value: f64::NAN }]);
 }
@@ -296,7 +296,7 @@ async fn an_unreadable_event_halts_a_handler_and_is_an_error_to_a_subscriber() {
     let halted = app.handler("idle").caught_up().await.unwrap_err().to_string();
     assert!(halted.contains("event 1 of diary \"d\", a Measured"), "{halted}");
 
-    let commit = app.commits().tagged("money").read().try_next().await.unwrap().unwrap();
+    let commit = app.commits().read().try_next().await.unwrap().unwrap();
     let facts = commit.facts::<Diary<Today>>().map(|facts| facts.len());
     assert_eq!(unreadable(facts.map_err(Error::from)).name, "Measured");
 }

@@ -1,5 +1,7 @@
 //! What only a store on fjall can meet. It also runs every test of a store, and of a folder.
 
+mod lz4;
+
 use std::fs;
 
 use evenfold::store::{Location, StoreErrorKind, Swap};

@@ -6,7 +6,7 @@ use std::path::Path;
 use evenfold::store::{Location, StoreErrorKind};
 use evenfold::testing::conformance;
 use evenfold_tests::disk::audit::audit;
-use evenfold_tests::disk::files::{Canary, contents, copy_of, filled, flip, used};
+use evenfold_tests::disk::files::{Canary, contents, copy_of, filled, flip};
 use evenfold_tests::disk::simulated::{Disk, Loss};
 use evenfold_tests::disk::tills::{Ack, pay, tills};
 use evenfold_tests::on_folder_engines;
@@ -76,7 +76,7 @@ async fn an_engine_that_was_not_built_in_is_refused_untouched() {
 #[tokio::test]
 async fn a_newer_folder_is_refused_untouched() {
     let (folder, _) = filled(Engine::Sled, 0..5).await;
-    fs::write(folder.path().join("evenfold"), "evenfold format 2 sled and more\n").unwrap();
+    fs::write(folder.path().join("evenfold"), "evenfold format 3 sled and more\n").unwrap();
     assert_refused(folder.path(), StoreErrorKind::Unusable, "needs a newer Evenfold").await;
 }
 
@@ -109,10 +109,7 @@ async fn a_folder_reopens_after_a_shutdown_and_after_a_drop(engine: Engine) {
 #[tokio::test]
 async fn a_crash_in_the_middle_of_sleds_recovery_does_no_harm() {
     let (folder, acks) = filled(Engine::Sled, 0..20).await;
-    for database in ["log", "derived"] {
-        let draft = folder.path().join(database).join("snap.00000000000FFFFF.generating");
-        fs::write(draft, "cut").unwrap();
-    }
+    fs::write(folder.path().join("log/snap.00000000000FFFFF.generating"), "cut").unwrap();
     assert!(reopen(folder.path(), &acks).await);
 }
 
@@ -140,31 +137,31 @@ async fn the_derived_database_of_another_store_or_of_a_copy_is_rebuilt(engine: E
 
 async fn a_damaged_derived_database_is_rebuilt(engine: Engine) {
     let (original, acks) = filled(engine, 0..40).await;
-    let of_fjall: &[fn(&Path)] = &[
-        |derived| flip(&derived.join("0.jnl"), used(&derived.join("0.jnl")) / 2),
-        |derived| fs::write(derived.join("0.jnl"), "short").unwrap(),
-        |derived| fs::write(derived.join("version"), "this is not what fjall wrote").unwrap(),
-        // On these fjall would end the process.
-        |derived| fs::create_dir(derived.join("keyspaces/1/tables/7")).unwrap(),
-        |derived| fs::create_dir(derived.join("keyspaces/stray")).unwrap(),
-    ];
-    let of_sled: &[fn(&Path)] = &[
-        |derived| flip(&derived.join("db"), used(&derived.join("db")) / 2),
-        |derived| fs::write(derived.join("db"), "short").unwrap(),
-        |derived| fs::write(derived.join("conf"), "this is not what sled wrote").unwrap(),
-        // sled panics on a file in `blobs` whose name is not text.
-        #[cfg(unix)]
-        |derived| {
-            let name: &std::ffi::OsStr = std::os::unix::ffi::OsStrExt::from_bytes(b"\xff");
-            fs::write(derived.join("blobs").join(name), "").unwrap();
-        },
-    ];
-    let damages = if engine == Engine::Sled { of_sled } else { of_fjall };
-    for (number, damage) in damages.iter().enumerate() {
+    let tree = Path::new("derived/tree");
+    let files = contents(&original.path().join(tree));
+    let files: Vec<_> =
+        files.into_iter().filter_map(|(path, bytes)| Some((path, bytes?.len()))).collect();
+    assert!(files.iter().any(|(path, _)| path.starts_with("tables")), "nothing was flushed");
+    let current = fs::read(original.path().join(tree).join("current")).unwrap();
+    let list = format!("v{}", u64::from_le_bytes(*current.first_chunk().unwrap()));
+    let is_in_use = |path: &Path| path.starts_with("tables") || path == "current" || *path == *list;
+    for (path, length) in files.into_iter().filter(|(path, _)| is_in_use(path)) {
+        let damages: [&(dyn Fn(&Path) + Sync); 3] =
+            [&|file| flip(file, 1), &|file| flip(file, length / 2), &|file| {
+                fs::write(file, "short").unwrap()
+            }];
+        for (number, damage) in damages.iter().enumerate() {
+            let folder = copy_of(original.path());
+            damage(&folder.path().join(tree).join(&path));
+            assert!(!reopen(folder.path(), &acks).await, "damage {number} to {path:?} was missed");
+        }
         let folder = copy_of(original.path());
-        damage(&folder.path().join("derived"));
-        assert!(!reopen(folder.path(), &acks).await, "damage {number} went unnoticed");
+        fs::remove_file(folder.path().join(tree).join(&path)).unwrap();
+        reopen(folder.path(), &acks).await;
     }
+    // On this one the engine panics.
+    fs::create_dir(original.path().join(tree).join("tables/777")).unwrap();
+    assert!(!reopen(original.path(), &acks).await);
 }
 
 async fn rows_match_a_model_across_reopenings(engine: Engine) {

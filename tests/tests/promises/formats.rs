@@ -3,7 +3,7 @@
 //! `tests/formats/N` holds a small store of each kind, as the first release of format N wrote it.
 //! Those files never change. The ignored tests write the ones that are missing.
 
-mod folder;
+pub mod folder;
 mod library;
 #[cfg(feature = "nats")]
 mod nats;
@@ -16,7 +16,7 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 /// The format that this release writes.
-const NEWEST: u32 = 1;
+const NEWEST: u32 = 2;
 
 fn path(format: u32, name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("formats/{format}/{name}"))

@@ -1,10 +1,14 @@
 //! Handlers see each key's events in order, at least once, and their commands take effect once.
 
+mod abandoned;
+mod backlogs;
 mod commands;
 mod delivery;
 mod nodes;
+mod outbox;
 mod parking;
 mod queues;
+mod supervision;
 
 use std::collections::HashSet;
 use std::sync::Arc;

@@ -1,10 +1,13 @@
 //! One module for each promise. They share a binary, because linking is slow.
 
+mod abandoned_reads;
 mod backups;
 mod bad_disks;
 mod bookmarks;
 mod console;
 mod crashes;
+mod deletion;
+mod derived;
 mod derives;
 mod embedding;
 mod entities;
@@ -13,16 +16,27 @@ mod evolution;
 mod fjall;
 mod folders;
 mod formats;
+mod gaps;
 mod handlers;
 mod keys;
+#[cfg(any(feature = "postgres", feature = "nats"))]
+mod loads;
 #[cfg(feature = "nats")]
 mod nats;
 mod observability;
+mod personal;
 #[cfg(feature = "postgres")]
 mod postgres;
+mod processors;
+mod program;
+#[cfg(all(feature = "postgres", feature = "nats"))]
+mod purged_space;
+mod purges;
 mod read_models;
+mod releases;
 mod ring;
 mod sagas;
+mod segments;
 mod simulation;
 mod stores;
 mod strain;
@@ -33,6 +47,9 @@ mod three_nodes;
 mod time_travel;
 mod timers;
 mod tool;
+mod transactions;
+mod values;
+mod vault;
 mod views;
 mod web;
 mod writes_show_at_once;

@@ -14,6 +14,14 @@ use metrics_exporter_prometheus::PrometheusBuilder;
 use tracing::{Dispatch, Instrument, Level};
 use tracing_subscriber::fmt::format::FmtSpan;
 
+/// An exporter on another version compiles and shows nothing, so the manual must name ours.
+#[test]
+fn the_manual_names_the_version_of_metrics_that_an_exporter_needs() {
+    let (_, rest) = include_str!("../../../Cargo.toml").split_once("\nmetrics = \"").unwrap();
+    let advice = format!("must be built on `metrics` {},", rest.split('"').next().unwrap());
+    assert!(include_str!("../../../docs/operations.md").contains(&advice), "{advice}");
+}
+
 /// Notes each of Ada's events in another account.
 struct Clerk;
 

@@ -1,17 +1,24 @@
 //! What the PostgreSQL store promises beyond the conformance kit.
 
+mod batching;
+mod failover;
 mod failures;
+mod loads;
+mod lost_writes;
 mod opening;
+mod pooler;
+mod purges;
 mod read_model;
 mod security;
 mod sharing;
+mod urls;
 
 use std::time::Duration;
 
 use evenfold::EntityKey;
 use evenfold::store::{Head, Location, Outcome, Store, StoreError, TableId, TableSpec};
 use evenfold::testing::conformance::sample_append;
-use evenfold_tests::stores::{new_namespace, server_setting};
+use evenfold_tests::stores::server_setting;
 use tokio_postgres::{Client, NoTls};
 
 const SERVER: &str = "EVENFOLD_TEST_POSTGRES";
@@ -26,12 +33,38 @@ struct Database {
 
 impl Database {
     async fn new() -> Self {
-        let url = new_namespace(SERVER);
-        let namespace = url.rsplit('=').next().unwrap().to_owned();
-        let (admin, wire) = tokio_postgres::connect(&server_setting(SERVER), NoTls).await.unwrap();
-        tokio::spawn(wire);
+        Self::on(&server_setting(SERVER)).await
+    }
+
+    async fn on(server: &str) -> Self {
+        let namespace = format!("test_{:016x}", fastrand::u64(..));
+        let admin = connect(server).await;
         admin.batch_execute(&format!("set search_path = {namespace}")).await.unwrap();
-        Self { url: format!("{url}&application_name={namespace}"), namespace, admin }
+        // Unoptimised code on a busy machine can take seconds to prove a password.
+        let patience = "connect_timeout=120";
+        let url = format!("{server}&{patience}&namespace={namespace}&application_name={namespace}");
+        Self { url, namespace, admin }
+    }
+
+    /// Its URL by way of another server or a pooler.
+    fn url_through(&self, other: &str) -> String {
+        self.url.replace(address(&self.url), address(other))
+    }
+
+    /// Its URL with a second host to try.
+    fn url_or(&self, other: &str) -> String {
+        let own = address(&self.url);
+        self.url.replace(own, &format!("{own},{}", address(other)))
+    }
+
+    /// Changes a setting of a server that is the test's own.
+    async fn configure(&self, name: &str, value: &str) {
+        self.run(&format!("alter system set {name} = '{value}'")).await;
+        self.run("select pg_reload_conf()").await;
+        let changed = format!("pg_settings where name = '{name}' and setting = '{value}'");
+        until(async || self.count(&changed).await == 1).await;
+        // It is the checkpointer that tells sessions whether to wait for a standby.
+        self.run("checkpoint").await;
     }
 
     /// Its URL with other credentials, such as `user:password`.
@@ -54,6 +87,17 @@ impl Database {
         self.count(&format!("{all} where application_name = '{}' and {condition}", self.namespace))
             .await
     }
+}
+
+async fn connect(url: &str) -> Client {
+    let (client, wire) = tokio_postgres::connect(url, NoTls).await.unwrap();
+    tokio::spawn(wire);
+    client
+}
+
+/// The host and port in a URL.
+fn address(url: &str) -> &str {
+    url.split(['@', '/']).nth(3).unwrap()
 }
 
 async fn open(url: &str) -> Store {

@@ -1,11 +1,18 @@
-//! Every store keeps the contracts of the four store traits.
+//! Every store keeps the contracts of the five store traits.
 
 use evenfold::store::Store;
 use evenfold::testing::conformance;
 use evenfold_tests::on_every_store;
 use evenfold_tests::stores::Site;
 
-on_every_store!(the_journal_conforms, the_rows_conform, the_marks_conform, the_snapshots_conform);
+on_every_store!(
+    the_journal_conforms,
+    the_rows_conform,
+    the_marks_conform,
+    the_snapshots_conform,
+    the_vault_conforms,
+    atomic_appends_conform
+);
 
 async fn the_journal_conforms(site: Site) {
     conformance::journal(stores_like(site)).await;
@@ -21,6 +28,14 @@ async fn the_marks_conform(site: Site) {
 
 async fn the_snapshots_conform(site: Site) {
     conformance::snapshots(stores_like(site)).await;
+}
+
+async fn the_vault_conforms(site: Site) {
+    conformance::vault(stores_like(site)).await;
+}
+
+async fn atomic_appends_conform(site: Site) {
+    conformance::transactions(stores_like(site)).await;
 }
 
 fn stores_like(mut site: Site) -> impl AsyncFnMut() -> (Store, Store) {

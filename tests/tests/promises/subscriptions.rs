@@ -195,11 +195,12 @@ async fn thousands_of_subscriptions_come_and_go_and_store_nothing() {
     let store = Location::from("memory:").open().await.unwrap();
     let app = boards().open(&store).await.unwrap();
     let end = deposit(&app, "ada").await;
+    let marks = store.marks.list("").await.unwrap();
     let mut open: Vec<_> = (0..5000).map(|_| app.commits().follow()).collect();
     for commits in &mut open {
         assert_eq!(take(commits, 1).await, [end]);
     }
-    assert_eq!((store.marks.list("").await.unwrap(), app.end().await.unwrap()), (vec![], end));
+    assert_eq!((store.marks.list("").await.unwrap(), app.end().await.unwrap()), (marks, end));
 }
 
 async fn a_stalled_subscriber_holds_up_no_writer_and_catches_up_in_order(site: Site) {

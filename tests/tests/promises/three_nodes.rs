@@ -19,27 +19,16 @@ const FREEZE: Duration = Duration::from_secs(4);
 #[cfg(feature = "postgres")]
 #[tokio::test]
 async fn nothing_is_lost_or_doubled_on_postgres() {
-    struct Server(tempfile::TempDir);
+    let server = evenfold_tests::postgres::Server::start();
+    hammer(&format!("{}&connect_timeout=120", server.url()), async || server.restart()).await;
+}
 
-    impl Server {
-        fn script(&self, action: &str) -> Command {
-            let mut script = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../.ci/postgres"));
-            script.arg(action).arg(self.0.path());
-            script
-        }
-    }
-
-    impl Drop for Server {
-        fn drop(&mut self) {
-            let _ = self.script("stop").status();
-        }
-    }
-
-    let server = Server(tempfile::tempdir().unwrap());
-    let exports = run(&mut server.script("start")).replace('\\', "");
-    let url = exports.lines().find_map(|line| line.strip_prefix("export EVENFOLD_TEST_POSTGRES="));
-    let url = format!("{}&connect_timeout=120", url.unwrap());
-    hammer(&url, async || drop(run(&mut server.script("restart")))).await;
+#[cfg(feature = "postgres")]
+#[tokio::test]
+async fn nothing_is_lost_or_doubled_on_postgres_through_a_pooler() {
+    let server = evenfold_tests::postgres::Server::start();
+    let pooler = evenfold_tests::postgres::Pooler::before(server.folder(), 20);
+    hammer(&format!("{}&connect_timeout=120", pooler.url()), async || server.restart()).await;
 }
 
 #[cfg(feature = "nats")]

@@ -60,7 +60,8 @@ async fn the_present_loads_from_a_snapshot_and_the_past_before_it_is_still_there
     let app = accounts().open(store).await.unwrap();
     let ada = app.entity::<Account>("ada");
     assert_eq!(ada.read(|account| account.balance).await.unwrap().value, 520);
-    assert!(faults.commits_read.load(SeqCst) <= 20);
+    // The snapshot's own last commit is read too.
+    assert!(faults.commits_read.load(SeqCst) <= 21);
     assert_eq!(ada.at(7).await.unwrap().value.balance, 7);
     app.shutdown().await;
 }

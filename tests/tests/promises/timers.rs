@@ -1,5 +1,7 @@
 //! A timer fires once, whatever happens to its entity, its node or the derived database.
 
+mod broken;
+
 use std::time::Duration;
 
 use evenfold::{Aggregate, App, Builder, Clock, Context, Decide, Decision, Event, Evolve};

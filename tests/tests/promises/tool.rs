@@ -1,10 +1,16 @@
 //! The `evenfold` tool looks into any store, and moves one without loss or repetition.
 
+mod erasing;
 mod inputs;
 mod interruptions;
+mod keys;
 mod looking;
 mod moving;
+mod purges;
+mod read_models;
 mod refusals;
+mod sealing;
+mod transactions;
 
 use std::io::Write;
 use std::process::{Child, Command, Stdio};

@@ -1,12 +1,19 @@
 //! The read side: queries, live results, rebuilds, shards and failures.
 
 mod failures;
-mod hindered;
+mod filters;
+pub mod hindered;
+mod isolation;
+mod lag;
 mod model;
+mod pending;
 mod projections;
 mod queries;
 mod rebuilds;
+mod search;
 mod shards;
+mod states;
+mod wakeups;
 mod watches;
 
 use std::time::Duration;

@@ -3,32 +3,44 @@
 //! The client blocks. That holds up only a test's own thread, which is not one of the workers.
 
 mod commands;
+mod event_source;
+mod limits;
 mod live;
+mod origins;
+#[cfg(feature = "proxies")]
+mod proxies;
 mod reads;
+mod statuses;
+mod stores;
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use axum::extract::rejection::JsonRejection;
-use axum::extract::{Path, State};
-use axum::response::IntoResponse;
+use axum::extract::{FromRequestParts, Path, State};
+use axum::http::request::Parts;
+use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
-use axum::{Json, Router};
+use axum::{Extension, Json, Router};
 use evenfold::store::{Location, Store};
-use evenfold::web::{After, Conditions, Live, Problem, SameOrigin};
-use evenfold::{App, Builder, Receipt};
+use evenfold::web::{After, AllowedOrigins, Conditions, Console, Live, Problem, SameOrigin};
+use evenfold::{App, Builder, Error, Receipt};
 use evenfold_tests::bank::{Account, Deposit, Note, Statement, Withdraw, bank};
 use evenfold_tests::http::Client;
-use futures::StreamExt;
+use futures::{Stream, StreamExt, stream};
+use serde::Serialize;
 use tokio::net::TcpListener;
 use tokio::task::JoinHandle;
 
 type Id = Path<String>;
 
+/// The one origin that the routes below `/shared` allow.
+const FRIEND: &str = "https://app.bank.example";
+
 struct Server {
     app: App,
     client: Client,
-    /// Each stream of `/counted` holds a clone.
+    /// Each stream of `/counted`, `/quiet` and `/flood` holds a clone.
     streams: Arc<()>,
     stop: tokio::sync::oneshot::Sender<()>,
     serving: JoinHandle<()>,
@@ -42,12 +54,10 @@ impl Server {
     async fn on(app: Builder, store: impl Into<Location>) -> Self {
         let app = app.open(store).await.unwrap();
         let streams = Arc::new(());
-        let held = Arc::downgrade(&streams);
-        let counted = async move |State(app): State<App>, live: Live| {
-            let held = held.upgrade();
-            live.stream(app.view::<Statement>().get("a").watch().inspect(move |_| _ = held.clone()))
-        };
-        let routes = routes().route("/counted", get(counted)).with_state(app.clone());
+        let routes = routes().nest("/console", Console::new(app.clone()).with_actions().router());
+        let allowed = Extension(AllowedOrigins::new([FRIEND]).unwrap());
+        let routes = routes.clone().nest("/shared", routes.layer(allowed));
+        let routes = routes.layer(Extension(Arc::downgrade(&streams))).with_state(app.clone());
 
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let client = Client::new(listener.local_addr().unwrap());
@@ -72,11 +82,15 @@ fn routes() -> Router<App> {
         .route("/accounts/{id}/deposits", post(deposit))
         .route("/accounts/{id}/withdrawals", post(withdraw))
         .route("/accounts/{id}/notes", post(note))
+        .route("/accounts/{id}/essay", get(essay))
         .route("/accounts/{id}/secret", get(panic))
         .route("/statements/{id}", get(statement))
         .route("/statements/{id}/live", get(watch))
         .route("/best/live", get(watch_best))
         .route("/silence", get(silence))
+        .route("/counted", get(counted))
+        .route("/quiet", get(quiet))
+        .route("/flood", get(flood))
         .route("/guarded", post(async |_: SameOrigin| Json("done")))
 }
 
@@ -106,6 +120,11 @@ async fn balance(State(app): State<App>, Path(id): Id) -> impl IntoResponse {
     app.entity::<Account>(id).read(|account| account.balance).await
 }
 
+/// An answer that is long enough for a proxy to compress.
+async fn essay(State(app): State<App>, Path(id): Id) -> impl IntoResponse {
+    app.entity::<Account>(id).read(|_| "money ".repeat(1000)).await
+}
+
 async fn panic(State(app): State<App>, Path(id): Id) -> impl IntoResponse {
     app.entity::<Account>(id).read(|_| -> u8 { panic!("the password is hunter2") }).await
 }
@@ -129,5 +148,42 @@ async fn watch_best(State(app): State<App>, live: Live) -> impl IntoResponse {
 
 /// A stream of the application's own, which knows nothing of the app's end.
 async fn silence(live: Live) -> impl IntoResponse {
-    live.stream(futures::stream::iter([Ok("hush")]).chain(futures::stream::pending()))
+    live.stream(stream::iter([Ok("hush")]).chain(stream::pending()))
+}
+
+/// An extractor of a `Live` with the `?heartbeat=` in milliseconds, whose stream is counted.
+struct Counted(Live, Option<Arc<()>>);
+
+impl FromRequestParts<App> for Counted {
+    type Rejection = Problem;
+
+    async fn from_request_parts(request: &mut Parts, app: &App) -> Result<Self, Problem> {
+        let mut live = Live::from_request_parts(request, app).await?;
+        if let Some(millis) = request.uri.query().and_then(|it| it.strip_prefix("heartbeat=")) {
+            live = live.heartbeat(Duration::from_millis(millis.parse().unwrap()));
+        }
+        Ok(Self(live, request.extensions.get::<Weak<()>>().unwrap().upgrade()))
+    }
+}
+
+impl Counted {
+    fn stream<T: Serialize + Send + 'static>(
+        self,
+        items: impl Stream<Item = Result<T, Error>> + Send + 'static,
+    ) -> Response {
+        let Self(live, held) = self;
+        live.stream(items.inspect(move |_| _ = held.clone()))
+    }
+}
+
+async fn counted(State(app): State<App>, live: Counted) -> Response {
+    live.stream(app.view::<Statement>().get("a").watch())
+}
+
+async fn quiet(live: Counted) -> Response {
+    live.stream(stream::pending::<Result<(), Error>>())
+}
+
+async fn flood(live: Counted) -> Response {
+    live.stream(stream::repeat(Ok("a".repeat(1 << 16))))
 }

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use evenfold::personal::Opened;
 use evenfold::store::Store;
 use evenfold::{App, Delivery, Fact, Handle, Handler, HandlerError, Start, async_trait};
 use evenfold_tests::wait::until;
@@ -21,15 +22,15 @@ async fn open(app: &App, id: &str, urgent: bool) {
 }
 
 async fn close(app: &App, id: &str) {
-    app.entity::<Ticket>(id).send(Close { answer: "Mended.".into() }).await.unwrap();
+    app.entity::<Ticket>(id).send(Close { answer: Some("Mended.".into()) }).await.unwrap();
 }
 
-async fn bos(app: &App) -> List {
+async fn bos(app: &App) -> Opened<List> {
     lists::of_assignee(app, BO, None).await.unwrap()
 }
 
-fn ids(list: List) -> Vec<String> {
-    list.tickets.into_iter().map(|line| line.id).collect()
+fn ids(list: Opened<List>) -> Vec<String> {
+    list.tickets.iter().map(|line| line.id.clone()).collect()
 }
 
 #[tokio::test]
@@ -48,7 +49,7 @@ async fn lists_go_by_deadline_and_show_each_change_at_once() {
     assert_eq!(ids(lists::of_team(app, Team::Billing, None).await.unwrap()), ["invoice"]);
 
     desk.register(ADA, "Ada King").await;
-    assert_eq!(bos(app).await.tickets[0].requester_name.as_deref(), Some("Ada King"));
+    assert_eq!(json!(bos(app).await)["tickets"][0]["requester_name"], "Ada King");
 }
 
 #[tokio::test]
@@ -94,7 +95,8 @@ impl Handle<Ticket> for Stumbling {
 async fn an_event_that_is_delivered_twice_makes_one_mail() {
     let outbox = tempfile::tempdir().unwrap();
     let mail = Handler::new("mail", Start::Now, Stumbling(Outbox(outbox.path().into())));
-    let builder = App::builder().aggregate::<Person>().aggregate::<Ticket>();
+    let builder =
+        App::builder().master_key([7; 32].into()).aggregate::<Person>().aggregate::<Ticket>();
     let app = builder.handler(mail.of::<Ticket>()).open(Store::memory()).await.unwrap();
     let desk = Desk { app, clock: Default::default(), outbox };
     desk.register(ADA, "Ada").await;

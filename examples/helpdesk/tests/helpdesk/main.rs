@@ -1,6 +1,7 @@
-//! The helpdesk's tests: its rules alone, the whole app, and its routes.
+//! The helpdesk's tests: its rules alone, the whole app, its routes, and forgetting a person.
 
 mod app;
 mod desk;
+mod forgetting;
 mod routes;
 mod rules;

@@ -1,20 +1,14 @@
 //! A ticket's life over HTTP.
 
-use evenfold_tests::http::Client;
 use helpdesk::lists::PAGE;
-use helpdesk::routes::routes;
 use serde_json::json;
-use tokio::net::TcpListener;
 
 use crate::desk::Desk;
 
-// The client blocks, so the server needs threads of its own.
 #[tokio::test(flavor = "multi_thread")]
 async fn a_ticket_is_opened_moved_assigned_listed_and_closed() {
     let desk = Desk::new().await;
-    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-    let client = Client::new(listener.local_addr().unwrap());
-    tokio::spawn(axum::serve(listener, routes(desk.app.clone())).into_future());
+    let client = desk.serve().await;
     let put = |path: &str, body| client.send("PUT", path, body);
 
     let ticket = json!({"requester": 3, "subject": "Billed twice", "urgent": true});

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use evenfold::Timestamp;
+use evenfold::personal::Personal;
 use evenfold::testing::{Given, Projected};
 use helpdesk::lists::Listing;
 use helpdesk::ticket::TicketEvent::{self, Assigned, Closed, FellOverdue, Moved, Opened};
@@ -18,8 +19,17 @@ fn open(subject: &str) -> Open {
     Open { requester: ADA, subject: subject.into(), urgent: true }
 }
 
+fn about_ada(text: &str) -> Personal<String> {
+    Personal::new(ADA, text.into())
+}
+
 fn opened() -> TicketEvent {
-    Opened { requester: ADA, subject: "No sound".into(), team: Team::Support, deadline: deadline() }
+    Opened {
+        requester: ADA,
+        subject: about_ada("No sound"),
+        team: Team::Support,
+        deadline: deadline(),
+    }
 }
 
 #[test]
@@ -29,8 +39,8 @@ fn opening_sets_the_deadline_and_closing_cancels_it() {
         .then([opened()])
         .timers([("deadline", deadline(), Expire)])
         .next()
-        .when(Close { answer: "Unmute it.".into() })
-        .then([Closed { answer: "Unmute it.".into() }])
+        .when(Close { answer: Some("Unmute it.".into()) })
+        .then([Closed { requester: ADA, answer: Some(about_ada("Unmute it.")) }])
         .timers([]);
 }
 
@@ -44,7 +54,7 @@ fn a_ticket_is_opened_once_and_with_a_subject() {
 fn only_an_open_ticket_changes() {
     Ticket::given([]).when(Assign(BO)).rejects(Refusal::Unknown);
     Ticket::given([opened()]).when(Expire).then([FellOverdue]);
-    Ticket::given([opened(), Closed { answer: String::new() }])
+    Ticket::given([opened(), Closed { requester: ADA, answer: None }])
         .when(Move(Team::Billing))
         .rejects(Refusal::Closed);
 }
@@ -64,7 +74,7 @@ fn a_moved_ticket_loses_its_assignee_and_keeps_its_deadline() {
     let past = [opened(), Assigned { assignee: BO }, Moved { team: Team::Billing }];
     let listing = Listing {
         requester: ADA,
-        subject: "No sound".into(),
+        subject: about_ada("No sound"),
         team: Team::Billing,
         assignee: None,
         deadline: deadline(),

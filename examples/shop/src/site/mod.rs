@@ -2,6 +2,7 @@
 
 mod board;
 mod body;
+mod checkout;
 mod controls;
 mod new_line;
 mod page;

@@ -14,9 +14,10 @@ use serde_json::json;
 use super::board::boards;
 use super::controls::Change;
 use super::new_line::{NewLine, name};
-use super::{Site, body};
-use crate::basket::{AddLine, Basket, CheckOut, RemoveLine};
+use super::{Site, body, checkout};
+use crate::basket::{AddLine, Basket, RemoveLine};
 use crate::sample;
+use crate::stock::{AddStock, Stock};
 use crate::views::{ByCountry, Totals};
 
 // Taken as results, so that `?` makes a `Problem` of what is malformed.
@@ -28,12 +29,14 @@ pub fn all() -> Router<Site> {
         .route("/baskets/{id}/lines", post(add_line))
         .route("/baskets/{id}/lines/{number}", delete(remove_line))
         .route("/baskets/{id}/checkout", post(check_out))
+        .route("/stock/{code}", post(add_stock))
         .route("/controls", patch(control))
         // Another site's page may use none of the routes above.
         .route_layer(from_extractor::<SameOrigin>())
         .route("/baskets/{id}", get(basket))
         .route("/baskets/{id}/board", get(board))
         .route("/countries/{name}", get(country))
+        .route("/stock/{code}", get(stock))
         .route("/shelf", get(async || Json(sample::shelf())))
         .layer(from_fn(body::limit))
 }
@@ -62,7 +65,21 @@ async fn check_out(
     id: InPath<String>,
     conditions: Conditions,
 ) -> Result<impl IntoResponse, Problem> {
-    Ok(app.entity::<Basket>(id?.0).send(CheckOut).under(conditions).await?)
+    checkout::check_out(&app, &id?.0, conditions).await
+}
+
+async fn add_stock(
+    State(app): State<App>,
+    code: InPath<String>,
+    conditions: Conditions,
+    command: InBody<AddStock>,
+) -> Result<impl IntoResponse, Problem> {
+    let stock = app.entity::<Stock>(name("the code", &code?.0)?);
+    Ok(stock.send(command?.0).under(conditions).await?)
+}
+
+async fn stock(State(app): State<App>, code: InPath<String>) -> Result<impl IntoResponse, Problem> {
+    Ok(app.entity::<Stock>(name("the code", &code?.0)?).read(Stock::available).await?)
 }
 
 async fn basket(State(app): State<App>, id: InPath<String>) -> Result<impl IntoResponse, Problem> {

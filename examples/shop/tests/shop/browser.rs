@@ -1,5 +1,8 @@
 //! The pages, in a real browser. `.ci/browser` runs this.
 
+mod erasing;
+mod restarts;
+
 use serde_json::json;
 
 use crate::driver::Browser;

@@ -94,6 +94,21 @@ impl Browser {
         self.call(&format!("{field}/value"), json!({"text": text}));
     }
 
+    /// Runs the body of a function in the page, and gives what it returns, once that is settled.
+    pub fn run(&self, script: &str) -> Value {
+        self.call("execute/sync", json!({"script": script, "args": []}))
+    }
+
+    /// Waits until an expression is true in the page.
+    #[track_caller]
+    pub fn until_true(&self, expression: &str) {
+        let started = Instant::now();
+        while self.run(&format!("return {expression}")) != true {
+            assert!(started.elapsed() < PATIENCE, "{expression} stays false");
+            std::thread::sleep(Duration::from_millis(50));
+        }
+    }
+
     /// The visible text of each element that matches.
     pub fn texts(&self, selector: &str) -> Vec<String> {
         let script = "return [...document.querySelectorAll(arguments[0])]

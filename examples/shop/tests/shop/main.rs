@@ -16,4 +16,5 @@ mod sample;
 #[cfg(any(feature = "postgres", feature = "nats"))]
 mod servers;
 mod serving;
+mod stock;
 mod views;

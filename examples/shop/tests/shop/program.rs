@@ -60,7 +60,11 @@ impl Desk {
 
     /// Starts `shop serve` on a free port, with these further words.
     pub fn serve(&self, words: &str) -> Serving {
-        let mut shop = self.start(&format!("serve --listen 127.0.0.1:0 {words}"));
+        self.serve_at("127.0.0.1:0", words)
+    }
+
+    pub fn serve_at(&self, address: &str, words: &str) -> Serving {
+        let mut shop = self.start(&format!("serve --listen {address} {words}"));
         let mut line = String::new();
         BufReader::new(shop.stdout.as_mut().unwrap()).read_line(&mut line).unwrap();
         match line.trim().split_once("http://") {

@@ -15,9 +15,6 @@ pub use self::scalars::{Base64, Text};
 use super::marks::Mark;
 use crate::store::Commit;
 
-/// The version of this format, which is independent of the stores'.
-pub const FORMAT: u32 = 1;
-
 #[derive(Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Record {

@@ -121,8 +121,17 @@ impl<'de> de::Visitor<'de> for TreeVisitor {
 
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Tree, A::Error> {
         let mut entries = Vec::<(String, Tree)>::new();
-        while let Some(entry) = map.next_entry()? {
-            entries.push(entry);
+        while let Some(key) = map.next_key::<String>()? {
+            let value = match key == NUMBER_KEY {
+                false => map.next_value()?,
+                true => match map.next_value()? {
+                    UnderNumberKey::Digits(digits) => {
+                        return self.visit_f64(digits.parse().map_err(de::Error::custom)?);
+                    }
+                    UnderNumberKey::Text(text) => Tree::Text(text),
+                },
+            };
+            entries.push((key, value));
         }
         let mut keys = Vec::from_iter(entries.iter().map(|(key, _)| key));
         keys.sort_unstable();
@@ -132,5 +141,40 @@ impl<'de> de::Visitor<'de> for TreeVisitor {
             }
             None => Ok(Tree::Map(entries)),
         }
+    }
+}
+
+/// If any crate in the program turns on serde_json's `arbitrary_precision`, a float arrives as a
+/// map with this one key.
+const NUMBER_KEY: &str = "$serde_json::private::Number";
+
+/// Such a program also stores a `serde_json::Number` as that map, which must stay a map. serde_json
+/// hands over a float's digits as an owned string, while both codecs lend the text that they read.
+enum UnderNumberKey {
+    Digits(String),
+    Text(String),
+}
+
+impl<'de> Deserialize<'de> for UnderNumberKey {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        from.deserialize_any(UnderNumberKeyVisitor)
+    }
+}
+
+struct UnderNumberKeyVisitor;
+
+impl de::Visitor<'_> for UnderNumberKeyVisitor {
+    type Value = UnderNumberKey;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a number as text")
+    }
+
+    fn visit_string<E: de::Error>(self, digits: String) -> Result<UnderNumberKey, E> {
+        Ok(UnderNumberKey::Digits(digits))
+    }
+
+    fn visit_str<E: de::Error>(self, text: &str) -> Result<UnderNumberKey, E> {
+        Ok(UnderNumberKey::Text(text.to_owned()))
     }
 }

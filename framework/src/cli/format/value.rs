@@ -33,7 +33,7 @@ fn even_null<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Tree>, D::Erro
 
 impl Value {
     pub fn new(codec: Codec, bytes: Vec<u8>) -> Self {
-        let is_exact = |tree: &Tree| codec.encode(tree).is_ok_and(|again| again == bytes);
+        let is_exact = |tree: &Tree| codec.encoder().encode(tree).is_ok_and(|again| again == bytes);
         let (json, base64, encoded) = match codec.decode(&bytes).ok().filter(is_exact) {
             Some(tree) => (Some(tree), None, bytes),
             None => (None, Some(Base64(bytes)), Vec::new()),
@@ -66,7 +66,7 @@ impl TryFrom<Form> for Value {
                 tree.arrange(form.order.as_deref()).ok_or(
                     "a value's `order` does not fit its keys; after changing keys, remove it",
                 )?;
-                form.codec.encode(tree)?
+                form.codec.encoder().encode(tree)?
             }
             _ => return Err("a value needs either `json` or `base64`".into()),
         };

@@ -3,21 +3,27 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use super::damaged;
-use super::engine::{Database, Db, Engine, Folder};
-use super::log::{Cut, Log};
+use super::engine::{Folder, LogEngine};
+use super::log::{Cut, Log, Shared};
+use super::{damaged, upgrade};
 use crate::domain::Position;
 use crate::store::StoreError;
 
 /// Copies `log` as it was at `cut`, and gives the copy's end. It blocks.
-pub fn write(log: &Log, cut: &Cut, path: &Path, engine: Engine) -> Result<Position, StoreError> {
+pub fn write(
+    log: &Shared,
+    cut: &Cut,
+    path: &Path,
+    engine: LogEngine,
+) -> Result<Position, StoreError> {
     Folder::fill(path, |draft| {
         let folder = Arc::new(Folder::for_store(draft, engine, true)?);
-        cut.copy(&log.db, &Db::open(&*folder, Database::Log)?)?;
+        cut.copy(log, &*folder)?;
 
         // With no derived database yet, opening reads back every record and follows every chain.
-        let copy = Log::open(folder)?;
-        let end = *copy.tips.end.borrow();
+        let copy = Log::open(folder.clone(), &|| upgrade::open_derived(&folder))?;
+        let end = *copy.shared.end.borrow();
+        copy.shared.garbage.forget_all();
         copy.close();
         match end == cut.end() {
             true => Ok(end),

@@ -4,58 +4,142 @@ use std::path::Path;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use tokio::sync::oneshot;
+use futures::future::join_all;
+use tokio::sync::{Semaphore, oneshot};
 
-use super::log::{Encoded, Log, Reader, Work, marks};
-use super::{Engine, backup, blocking, closed};
+use super::log::{Encoded, Log, Reader, Shared, Work, marks};
+use super::vault::FileVault;
+use super::{LogEngine, backup, blocking, closed};
 use crate::domain::{EntityKey, Position, Timestamp};
-use crate::store::{Append, Head, Journal, Marks, Outcome, Page, StoreError, Stored, Swap};
+use crate::store::StoreErrorKind::Unusable;
+use crate::store::{
+    Append, AtomicAppend, Capabilities, Head, Journal, Load, Loaded, Marks, Outcome, Page,
+};
+use crate::store::{StoreError, Stored, Swap, format};
 
-/// The log, and the engine of its backups.
-pub struct LogJournal(pub Arc<Log>, pub Engine);
+/// How many reads of one kind run at once. Each takes a thread.
+const MOST_READERS: usize = 8;
+/// A group of loads is shared between threads, so that their reads of the disk overlap.
+const PARTS: usize = MOST_READERS / 2;
+const SMALLEST_PART: usize = 8;
+/// A part is given no more commits once it has this many bytes.
+const LOAD_BYTES: usize = 1024 * 1024;
+/// The writer takes this many entities of a purge at once, so that appends do not wait for long.
+const PURGED_AT_ONCE: usize = 512;
 
-async fn reading<T: Send + 'static>(
-    log: &Arc<Log>,
-    read: impl FnOnce(&Log) -> Result<T, StoreError> + Send + 'static,
-) -> Result<T, StoreError> {
-    log.check()?;
-    let _turn = log.readers.acquire().await;
-    let log = log.clone();
-    blocking(move || read(&log)).await
+pub struct LogJournal {
+    log: Arc<Log>,
+    /// It is closed with the log.
+    vault: Arc<FileVault>,
+    backups_on: LogEngine,
+    /// Whether no earlier release can open it, so that every feature may be used.
+    is_in_newest_format: bool,
+    /// Reads of entities have their own turns, so that no command waits behind a scan.
+    loads: Arc<Semaphore>,
+    scans: Arc<Semaphore>,
+    /// A backup can take minutes, and marks must not wait for it.
+    backups: Arc<Semaphore>,
+    purges: Arc<Semaphore>,
+}
+
+impl LogJournal {
+    pub fn new(
+        log: Log,
+        vault: Arc<FileVault>,
+        backups_on: LogEngine,
+        is_in_newest_format: bool,
+    ) -> Self {
+        let [loads, scans, backups, purges] =
+            [(); 4].map(|()| Arc::new(Semaphore::new(MOST_READERS)));
+        Self {
+            log: Arc::new(log),
+            vault,
+            backups_on,
+            is_in_newest_format,
+            loads,
+            scans,
+            backups,
+            purges,
+        }
+    }
+
+    async fn write(&self, group: Encoded) -> Vec<Outcome> {
+        let ((reply, outcomes), count) = (oneshot::channel(), group.appends.len());
+        match self.log.submit(Work::Append(group, reply)) {
+            Ok(()) => outcomes.await.unwrap_or_else(|_| vec![Outcome::Unknown(closed()); count]),
+            Err(error) => vec![Outcome::Refused(error); count],
+        }
+    }
+
+    /// Runs `read` on a thread. Its turn never rests with the caller, who may not poll again.
+    async fn read_in_turn<T: Send + 'static>(
+        &self,
+        turns: &Arc<Semaphore>,
+        read: impl FnOnce(&Shared) -> Result<T, StoreError> + Send + 'static,
+    ) -> Result<T, StoreError> {
+        let (log, turns) = (self.log.shared.clone(), turns.clone());
+        log.check()?;
+        let run = move |turn| {
+            let _turn = turn;
+            read(&log)
+        };
+        if let Ok(turn) = turns.clone().try_acquire_owned() {
+            return blocking(move || run(turn)).await;
+        }
+        let (reply, result) = oneshot::channel();
+        tokio::spawn(async move {
+            if let Ok(turn) = turns.acquire_owned().await
+                && !reply.is_closed()
+            {
+                let _ = reply.send(blocking(move || run(turn)).await);
+            }
+        });
+        result.await.map_err(|_| closed())?
+    }
+}
+
+fn load_all(log: &Shared, group: &[Load]) -> Vec<Result<Loaded, StoreError>> {
+    let (mut reader, mut size) = (Reader::new(&log.db), 0);
+    let load = |load: &Load| {
+        let mut head = log.derived.load_head(&load.entity)?;
+        let mut commits = Vec::new();
+        if load.wants_commits(head.to_head()) && size < LOAD_BYTES {
+            (head, commits) = reader.history(&log.derived, &load.entity, head, load.after)?;
+            commits.retain(|_| load.wants_commits(head.to_head()));
+            size += commits.iter().map(|stored| stored.commit.size()).sum::<usize>();
+        }
+        Ok(Loaded::new(head.to_head(), commits))
+    };
+    group.iter().map(load).collect()
 }
 
 #[async_trait]
 impl Journal for LogJournal {
     async fn append(&self, group: &[Append]) -> Vec<Outcome> {
-        let (reply, outcomes) = oneshot::channel();
-        match self.0.submit(Work::Append(Encoded::new(group), reply)) {
-            Ok(()) => {
-                outcomes.await.unwrap_or_else(|_| vec![Outcome::Unknown(closed()); group.len()])
-            }
-            Err(error) => vec![Outcome::Refused(error); group.len()],
-        }
+        self.write(Encoded::new(group)).await
+    }
+
+    async fn append_atomic(&self, group: &[AtomicAppend]) -> Vec<Outcome> {
+        self.write(Encoded::atomic(group)).await
     }
 
     async fn head(&self, entity: &EntityKey) -> Result<Head, StoreError> {
-        self.0.check()?;
-        let tip = match self.0.tips.cached(entity) {
-            Some(tip) => tip,
-            None => {
-                let entity = entity.clone();
-                reading(&self.0, move |log| log.tips.get(&entity)).await?
-            }
-        };
-        Ok(Head::new(tip.version, tip.position))
+        self.log.shared.check()?;
+        if let Some(head) = self.log.shared.derived.recent_head(entity) {
+            return Ok(head.to_head());
+        }
+        let entity = entity.clone();
+        self.read_in_turn(&self.loads, move |log| Ok(log.derived.head(&entity)?.to_head())).await
     }
 
     async fn end(&self) -> Result<Position, StoreError> {
-        self.0.check()?;
-        Ok(*self.0.tips.end.borrow())
+        self.log.shared.check()?;
+        Ok(*self.log.shared.end.borrow())
     }
 
     async fn seek(&self, time: Timestamp) -> Result<Position, StoreError> {
         let end = self.end().await?;
-        reading(&self.0, move |log| Reader::new(&log.db).seek(time, end)).await
+        self.read_in_turn(&self.scans, move |log| Reader::new(&log.db).seek(time, end)).await
     }
 
     async fn history(
@@ -64,10 +148,21 @@ impl Journal for LogJournal {
         after: Position,
     ) -> Result<Vec<Stored>, StoreError> {
         let entity = entity.clone();
-        reading(&self.0, move |log| {
-            Reader::new(&log.db).chain(log.tips.top_after(&entity, after)?, after)
+        self.read_in_turn(&self.loads, move |log| {
+            let head = log.derived.head(&entity)?;
+            Ok(Reader::new(&log.db).history(&log.derived, &entity, head, after)?.1)
         })
         .await
+    }
+
+    async fn load(&self, group: &[Load]) -> Vec<Result<Loaded, StoreError>> {
+        let size = group.len().div_ceil(PARTS).max(SMALLEST_PART);
+        let parts = group.chunks(size).map(|part| async move {
+            let loads = part.to_vec();
+            let loaded = self.read_in_turn(&self.loads, move |log| Ok(load_all(log, &loads))).await;
+            loaded.unwrap_or_else(|error| vec![Err(error); part.len()])
+        });
+        join_all(parts).await.into_iter().flatten().collect()
     }
 
     async fn read(
@@ -81,38 +176,69 @@ impl Journal for LogJournal {
             return Ok(Page::new(Vec::new(), after));
         }
         let aggregates = aggregates.to_vec();
-        reading(&self.0, move |log| Reader::new(&log.db).page(after, end, &aggregates, limit)).await
+        let page = move |log: &Shared| Reader::page(log, after, end, &aggregates, limit);
+        self.read_in_turn(&self.scans, page).await
     }
 
     async fn wait(&self, after: Position) {
-        let _ = self.0.tips.end.subscribe().wait_for(|end| *end > after).await;
+        let _ = self.log.shared.end.subscribe().wait_for(|end| *end > after).await;
     }
 
     async fn backup(&self, folder: &Path) -> Result<Position, StoreError> {
-        let (reply, cut) = oneshot::channel();
-        self.0.submit(Work::Cut(reply))?;
-        let (cut, folder, engine) = (cut.await.map_err(|_| closed())??, folder.to_owned(), self.1);
-        reading(&self.0, move |log| backup::write(log, &cut, &folder, engine)).await
+        let (log, folder, engine) = (self.log.clone(), folder.to_owned(), self.backups_on);
+        // A cut holds up rewrites, so it must not rest with the caller.
+        self.read_in_turn(&self.backups, move |shared| {
+            let (reply, cut) = oneshot::channel();
+            log.submit(Work::Cut(reply))?;
+            backup::write(shared, &cut.blocking_recv().map_err(|_| closed())??, &folder, engine)
+        })
+        .await
+    }
+
+    async fn purge(&self, tombstones: &[(EntityKey, Position)]) -> Result<(), StoreError> {
+        self.log.shared.check()?;
+        for some in tombstones.chunks(PURGED_AT_ONCE) {
+            let (log, some) = (self.log.clone(), some.to_vec());
+            self.read_in_turn(&self.purges, move |_| log.purge(some)).await?;
+        }
+        Ok(())
+    }
+
+    async fn raise_format(&self, format: u32) -> Result<(), StoreError> {
+        self.log.shared.check()?;
+        match self.is_in_newest_format {
+            true => format::check_target(format).map(drop),
+            false => Err(Unusable.because("a volume has no label in which to raise its format")),
+        }
+    }
+
+    fn capabilities(&self) -> Capabilities {
+        let format_upgrades = self.is_in_newest_format;
+        Capabilities { grouped_loads: true, format_upgrades, atomic_appends: true }
     }
 
     async fn close(&self) {
-        let log = self.0.clone();
-        let _ = tokio::task::spawn_blocking(move || log.close()).await;
+        let (log, vault) = (self.log.clone(), self.vault.clone());
+        let close = move || {
+            vault.close();
+            log.close();
+        };
+        let _ = tokio::task::spawn_blocking(close).await;
     }
 }
 
-pub struct LogMarks(pub Arc<Log>);
-
 #[async_trait]
-impl Marks for LogMarks {
+impl Marks for LogJournal {
     async fn get(&self, name: &str) -> Result<Option<Vec<u8>>, StoreError> {
         let name = name.to_owned();
-        reading(&self.0, move |log| log.once_synced(marks::get(&log.db, &name)?)).await
+        self.read_in_turn(&self.scans, move |log| log.once_synced(marks::get(&log.db, &name)?))
+            .await
     }
 
     async fn list(&self, prefix: &str) -> Result<Vec<(String, Vec<u8>)>, StoreError> {
         let prefix = prefix.to_owned();
-        reading(&self.0, move |log| log.once_synced(marks::list(&log.db, &prefix)?)).await
+        let list = move |log: &Shared| log.once_synced(marks::list(&log.db, &prefix)?);
+        self.read_in_turn(&self.scans, list).await
     }
 
     async fn swap(
@@ -123,7 +249,7 @@ impl Marks for LogMarks {
     ) -> Result<Swap, StoreError> {
         let (seen, new) = (seen.map(<[u8]>::to_vec), new.map(<[u8]>::to_vec));
         let (reply, swapped) = oneshot::channel();
-        self.0.submit(Work::Swap(marks::Change { name: name.to_owned(), seen, new }, reply))?;
+        self.log.submit(Work::Swap(marks::Change { name: name.to_owned(), seen, new }, reply))?;
         swapped.await.map_err(|_| closed())?
     }
 }

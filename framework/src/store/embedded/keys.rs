@@ -4,13 +4,23 @@ use crate::domain::{EntityKey, Position, encode_text};
 use crate::store::TableId;
 
 /// How far into which journal the other entries reach.
-pub const REACH: &[u8] = b"a";
+pub const LOG_END: &[u8] = b"a";
 /// The id that the last table was given.
 pub const LAST_TABLE: &[u8] = b"b";
 /// Starts the keys of tables' descriptions.
 pub const TABLES: &[u8] = b"c";
-/// Starts the keys of removed tables whose rows are still to be cleared.
+/// Starts the keys of removed tables whose rows may still be there.
 pub const REMOVED_TABLES: &[u8] = b"e";
+/// How many entities have been purged.
+pub const PURGED: &[u8] = b"fp";
+/// How many had been when all files were last merged, and when that was.
+pub const MERGED: &[u8] = b"fm";
+/// Starts the keys that say where the log still holds purged commits.
+pub const GARBAGE: &[u8] = b"g";
+
+pub fn garbage(first_chunk: u64) -> Vec<u8> {
+    [GARBAGE, &first_chunk.to_be_bytes()].concat()
+}
 
 fn of_entity(kind: u8, entity: &EntityKey) -> Vec<u8> {
     let mut key = Vec::with_capacity(11 + entity.aggregate().len() + entity.id().len());
@@ -22,7 +32,7 @@ fn of_entity(kind: u8, entity: &EntityKey) -> Vec<u8> {
     key
 }
 
-pub fn tip(entity: &EntityKey) -> Vec<u8> {
+pub fn head(entity: &EntityKey) -> Vec<u8> {
     of_entity(b'h', entity)
 }
 
@@ -62,6 +72,11 @@ pub fn removed_table(table: TableId) -> Vec<u8> {
 /// Starts the keys of all of a table's rows and index entries.
 pub fn contents(table: TableId) -> Vec<u8> {
     of_table(b"r", table, &[])
+}
+
+/// The same, from the table's [`removed_table`] key.
+pub fn contents_of_removed(key: &[u8]) -> Vec<u8> {
+    [b"r", &key[REMOVED_TABLES.len()..]].concat()
 }
 
 pub fn row(table: TableId, key: &[u8]) -> Vec<u8> {

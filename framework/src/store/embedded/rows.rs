@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use super::derived::{Derived, Reading, SCAN_BYTES, starting_with};
+use super::derived::{Derived, SCAN_BYTES, Snapshot, starting_with};
 use super::{blocking, damaged, keys};
 use crate::domain::{decode_record, encode_record};
 use crate::store::{
@@ -17,7 +17,7 @@ use crate::store::{
 
 pub struct Tables {
     derived: Arc<Derived>,
-    /// Locked around each write and each taking of a reading, so that the two agree.
+    /// Locked around each write and each taking of a snapshot, so that the two agree.
     catalog: Mutex<Catalog>,
     changed: Notify,
 }
@@ -25,7 +25,7 @@ pub struct Tables {
 struct Catalog {
     tables: BTreeMap<TableId, Table>,
     last: TableId,
-    /// Removed tables whose rows a crash left behind.
+    /// Removed tables whose rows may still be there.
     uncleared: Vec<TableId>,
 }
 
@@ -34,7 +34,7 @@ fn record<T: serde::de::DeserializeOwned>(bytes: &[u8]) -> Result<T, StoreError>
 }
 
 impl Catalog {
-    fn read(from: &Reading) -> Result<Self, StoreError> {
+    fn read(from: &Snapshot) -> Result<Self, StoreError> {
         let mut tables = BTreeMap::new();
         for (_, bytes) in from.all(keys::TABLES)? {
             let (id, spec) = record(&bytes)?;
@@ -52,14 +52,14 @@ impl Catalog {
 
 impl Tables {
     pub fn load(derived: Arc<Derived>) -> Result<Self, StoreError> {
-        let mut catalog = Catalog::read(&derived.reading()?)?;
+        let mut catalog = Catalog::read(&derived.snapshot()?)?;
         catalog.uncleared.drain(..).try_for_each(|table| clear(&derived, table))?;
         Ok(Self { derived, catalog: Mutex::new(catalog), changed: Notify::new() })
     }
 
     /// The highest checkpoint of any table.
     #[cfg(feature = "nats")]
-    pub fn furthest(from: &Reading) -> Result<crate::domain::Position, StoreError> {
+    pub fn furthest(from: &Snapshot) -> Result<crate::domain::Position, StoreError> {
         let tables = Catalog::read(from)?.tables.into_values();
         let highest = tables.map(|table| table.checkpoints.highest(crate::domain::Slices::ALL));
         Ok(highest.max().unwrap_or_default())
@@ -67,18 +67,21 @@ impl Tables {
 
     fn state(&self, id: TableId) -> Result<Option<TableState>, StoreError> {
         let catalog = self.catalog.lock();
-        let reading = self.derived.reading()?;
+        let snapshot = self.derived.snapshot()?;
         let checkpoints = catalog.tables.get(&id).map(|table| table.checkpoints.clone());
-        Ok(checkpoints.map(|checkpoints| TableState { id, checkpoints, reading }))
+        Ok(checkpoints.map(|checkpoints| TableState { id, checkpoints, snapshot }))
     }
 }
 
-/// Removes what a removed table held, a page at a time.
+/// Removes what a removed table held, a page at a time, unless the engine does that better.
 fn clear(derived: &Derived, table: TableId) -> Result<(), StoreError> {
+    if derived.drops_removed_tables() {
+        return Ok(());
+    }
     let mut range = starting_with(&keys::contents(table));
     loop {
         derived.block_until_room()?;
-        let page = derived.reading()?.scan(range.clone(), false, 1024)?;
+        let page = derived.snapshot()?.scan(range.clone(), false, 1024)?;
         let Some((last, _)) = page.last() else { break };
         range.start = last.to_vec();
         derived.write(|batch| page.iter().for_each(|(key, _)| batch.remove(key)));
@@ -90,7 +93,7 @@ fn clear(derived: &Derived, table: TableId) -> Result<(), StoreError> {
 #[async_trait]
 impl Rows for Tables {
     async fn tables(&self) -> Result<Vec<Table>, StoreError> {
-        self.derived.reading()?;
+        self.derived.snapshot()?;
         Ok(self.catalog.lock().tables.values().cloned().collect())
     }
 
@@ -130,7 +133,7 @@ impl Rows for Tables {
 
     async fn get(&self, table: TableId, keys: &[Vec<u8>]) -> Result<Option<Fetched>, StoreError> {
         let Some(state) = self.state(table)? else { return Ok(None) };
-        let rows = state.rows(keys).await?;
+        let rows = state.snapshot.fetch(row_keys(table, keys)).await?;
         Ok(Some(Fetched::new(state.checkpoints, rows)))
     }
 
@@ -185,6 +188,10 @@ impl Rows for Tables {
         }
     }
 
+    async fn sync(&self) -> Result<(), StoreError> {
+        self.derived.sync().await
+    }
+
     async fn close(&self) {
         let derived = self.derived.clone();
         let _ = tokio::task::spawn_blocking(move || derived.close()).await;
@@ -195,14 +202,14 @@ impl Rows for Tables {
 struct TableState {
     id: TableId,
     checkpoints: Checkpoints,
-    reading: Reading,
+    snapshot: Snapshot,
+}
+
+fn row_keys(table: TableId, keys: &[Vec<u8>]) -> Vec<Vec<u8>> {
+    keys.iter().map(|key| keys::row(table, key)).collect()
 }
 
 impl TableState {
-    async fn rows(&self, keys: &[Vec<u8>]) -> Result<Vec<Option<Vec<u8>>>, StoreError> {
-        self.reading.fetch(keys.iter().map(|key| keys::row(self.id, key)).collect()).await
-    }
-
     fn hits(&self, scan: &Scan) -> Result<Vec<Hit>, StoreError> {
         let prefix = match scan.index {
             Some(index) => keys::index_entry(self.id, index, &[], &[]),
@@ -214,7 +221,7 @@ impl TableState {
             range.end = [&prefix[..], until].concat();
         }
         let (mut hits, mut size) = (Vec::new(), 0);
-        for (stored_key, value) in self.reading.scan(range, scan.descending, scan.limit)? {
+        for (stored_key, value) in self.snapshot.scan(range, scan.descending, scan.limit)? {
             let place = stored_key[prefix.len()..].to_vec();
             let hit = match scan.index {
                 None => Hit::new(place.clone(), place, value.to_vec()),
@@ -233,7 +240,7 @@ impl TableState {
         let dangling = || damaged("an index names a row that is not there");
         let length = key_length.try_into().map(u16::from_le_bytes).map_err(|_| dangling())?;
         let key = place[place.len().saturating_sub(length.into())..].to_vec();
-        let row = self.reading.get(&keys::row(self.id, &key))?.ok_or_else(dangling)?;
+        let row = self.snapshot.get(&keys::row(self.id, &key))?.ok_or_else(dangling)?;
         Ok(Hit::new(place, key, row.to_vec()))
     }
 }
@@ -245,7 +252,11 @@ impl Frozen for TableState {
     }
 
     async fn get(&self, keys: &[Vec<u8>]) -> Result<Vec<Option<Vec<u8>>>, StoreError> {
-        self.rows(keys).await
+        self.snapshot.clone().fetch(row_keys(self.id, keys)).await
+    }
+
+    fn is_last_page(&self, scan: &Scan, hits: &[Hit]) -> bool {
+        scan.has_room_after(hits)
     }
 
     async fn scan(&self, scan: &Scan) -> Result<Vec<Hit>, StoreError> {

@@ -23,6 +23,8 @@ pub(super) struct Address {
     pub ca: Option<PathBuf>,
     pub namespace: String,
     pub replicas: u8,
+    /// The limit of each new stream.
+    pub max_bytes: Option<i64>,
     pub views: Option<PathBuf>,
 }
 
@@ -51,6 +53,7 @@ impl Address {
             ca: None,
             namespace: "evenfold".into(),
             replicas: 1,
+            max_bytes: None,
             views: None,
         };
         let mut seen = Vec::new();
@@ -74,6 +77,7 @@ impl Address {
                     malformed(format_args!("`replicas` must be from 1 to {MOST_REPLICAS}"))
                 })?;
             }
+            "max_bytes" => self.max_bytes = Some(max_bytes(&value)?),
             "views" | "ca" | "creds" if value.is_empty() => {
                 return Err(malformed(format_args!("`{name}` needs a path")));
             }
@@ -85,7 +89,8 @@ impl Address {
             "creds" => self.login = Some(Login::File(value.into())),
             _ => {
                 return Err(malformed(format_args!(
-                    "there is no option {name:?}, only namespace, replicas, views, ca and creds"
+                    "there is no option {name:?}, only namespace, replicas, max_bytes, views, ca \
+                     and creds"
                 )));
             }
         }
@@ -126,6 +131,16 @@ fn namespace(name: String) -> Result<String, StoreError> {
     Err(malformed(format_args!(
         "`namespace` must be 1 to {LONGEST_NAMESPACE} lower-case letters, digits, `_` or `-`"
     )))
+}
+
+fn max_bytes(size: &str) -> Result<i64, StoreError> {
+    let mut units = [("KiB", 10), ("MiB", 20), ("GiB", 30), ("TiB", 40)].into_iter();
+    let with_unit = units.find_map(|(unit, shift)| Some((size.strip_suffix(unit)?, shift)));
+    let (number, shift) = with_unit.unwrap_or((size, 0));
+    let bytes = number.parse::<i64>().ok().and_then(|number| number.checked_mul(1 << shift));
+    bytes.filter(|&bytes| bytes > 0).ok_or_else(|| {
+        malformed("`max_bytes` must be a whole number above 0, of bytes or KiB, MiB, GiB or TiB")
+    })
 }
 
 fn decode(text: &str) -> Result<String, StoreError> {

@@ -1,149 +1,157 @@
-//! The journal: one stream, a subject for each entity, a message for each append.
+//! The journal: one stream, a subject for each entity, a message for each ordinary append.
 
-use std::time::Duration;
-
-use async_nats::Subscriber;
 use async_trait::async_trait;
-use futures::{StreamExt, future};
-use tokio::sync::{Semaphore, watch};
+use tokio::sync::Semaphore;
 
-use super::continuity::Continuity;
-use super::link::Patience;
-use super::record::{self, Header};
-use super::stream::{Entry, Stream, Written, expecting};
+use super::api::StoredMessage;
+use super::continuity::{Continuity, half_an_append};
+use super::hints::{Hints, POLL};
+use super::layout::{CHECKS, Layout};
+use super::ledger::{self, Ledger};
+use super::record;
+use super::stream::{ALL, Stream};
 use super::subject;
-use crate::domain::{EntityKey, Position, Timestamp};
-use crate::store::{Append, Head, Journal, Outcome, Page, StoreError, StoreErrorKind, Stored};
+use crate::domain::{EntityKey, Position, Timestamp, decode_record};
+use crate::store::{
+    Append, AtomicAppend, Capabilities, Head, Journal, Load, Loaded, Outcome, Page, StoreError,
+    Stored, format,
+};
 
-/// Matches every subject, and lets the server skip its index.
-const ALL: &str = ">";
 /// Few enough that the last is answered in time by a server that syncs each one.
 const WRITES_AT_ONCE: usize = 256;
-const MESSAGES_PER_READ: usize = 4096;
-/// How long a lost hint can keep a reader waiting.
-const POLL: Duration = Duration::from_secs(1);
+pub(super) const MESSAGES_PER_READ: usize = 4096;
+/// The bytes after which a read stops early. Any one message is smaller.
+const PAGE_BYTES: usize = 3 * 1024 * 1024;
 
 pub(super) struct NatsJournal {
-    stream: Stream,
-    continuity: Continuity,
-    writes: Semaphore,
-    /// The subject on which nodes tell each other the last sequence of each group they stored.
-    hints: String,
-    /// The highest sequence heard of. It wakes readers, and nothing else rests on it.
-    heard: watch::Sender<u64>,
+    pub stream: Stream,
+    pub continuity: Continuity,
+    pub writes: Semaphore,
+    pub hints: Hints,
+    pub ledger: Ledger,
 }
 
 impl NatsJournal {
-    pub async fn open(stream: Stream, identity: u128, namespace: &str) -> Result<Self, StoreError> {
-        let (link, hints) = (&stream.link, format!("{namespace}.stored"));
-        let subscribed = link.client()?.subscribe(hints.clone()).await;
-        let subscriber = subscribed.map_err(|error| link.unavailable(error))?;
-        let heard = watch::Sender::new(0);
-        tokio::spawn(link.closing().run_until_cancelled_owned(listen(subscriber, heard.clone())));
+    pub fn new(stream: Stream, identity: u128, hints: Hints) -> Self {
         let continuity = Continuity::new(identity);
-        Ok(Self { stream, continuity, writes: Semaphore::new(WRITES_AT_ONCE), hints, heard })
+        let (writes, ledger) = (Semaphore::new(WRITES_AT_ONCE), Ledger::default());
+        Self { stream, continuity, writes, hints, ledger }
     }
 
-    async fn store(&self, append: &Append, patience: Patience) -> Written {
-        if !(1..=Append::MOST_COMMITS).contains(&append.commits.len()) {
-            return Written::Refused(StoreErrorKind::Unusable.because(format_args!(
-                "an append must have 1 to {} commits",
-                Append::MOST_COMMITS
-            )));
-        }
-        let Some(previous) = record::ending_at(append.expected.position) else {
-            return Written::Conflict;
-        };
-        let _turn = self.writes.acquire().await;
-        let data = record::encode(append, previous).into();
-        let subject = self.subject(&append.entity);
-        let write = self.stream.write(subject, expecting(previous), data, patience);
-        self.continuity.write(&self.stream, write).await
-    }
-
-    async fn announce(&self, sequence: u64) {
-        raise(&self.heard, sequence);
-        if let Ok(client) = self.stream.link.client() {
-            let hint = client.publish(self.hints.clone(), sequence.to_string().into());
-            let _readers_also_poll = self.stream.link.within(POLL, hint).await;
-        }
-    }
-
-    /// The journal's last message.
-    async fn last(&self) -> Result<Option<Entry>, StoreError> {
-        let before = *self.heard.borrow();
+    /// The journal's last message with commits.
+    async fn last(&self) -> Result<Option<StoredMessage>, StoreError> {
+        let before = *self.hints.heard.borrow();
         let last = self.continuity.last(&self.stream).await?;
         let sequence = last.as_ref().map_or(0, |last| last.sequence);
         // The leader's word replaces older hints, or a false one would keep readers spinning.
-        self.heard.send_if_modified(|heard| {
+        self.hints.heard.send_if_modified(|heard| {
             let truth = if *heard == before { sequence } else { sequence.max(*heard) };
             std::mem::replace(heard, truth) < truth
         });
         Ok(last)
     }
 
-    fn subject(&self, entity: &EntityKey) -> String {
-        self.stream.subject(subject::of_entity(entity))
+    /// The journal's next messages from the sequence `from` through `last`, none of which belongs
+    /// to an append that was stored only in part. Only purged ones are left out.
+    async fn messages(
+        &self,
+        from: u64,
+        last: &StoredMessage,
+        most: usize,
+    ) -> Result<Vec<StoredMessage>, StoreError> {
+        let messages = self.stream.range(ALL, from, last.clone(), most, PAGE_BYTES).await?;
+        let (mut due, mut beyond) = (from, None);
+        for message in &messages {
+            if message.sequence > due {
+                self.ledger.check_purged(&self.stream, due..message.sequence).await?;
+            }
+            due = message.sequence + 1;
+            let Some(part) = message.part else { continue };
+            let end = message.sequence.saturating_add(part.remaining());
+            let found = match messages.get(messages.partition_point(|it| it.sequence < end)) {
+                Some(found) => Some(found),
+                None if beyond.is_some() => beyond.as_ref(),
+                None => {
+                    beyond = self.stream.next(ALL, end).await?;
+                    beyond.as_ref()
+                }
+            };
+            match found {
+                Some(found) if (found.sequence, found.part) == (end, Some(part.last())) => {}
+                Some(found) if found.sequence > end => {
+                    self.ledger.check_purged(&self.stream, end..end + 1).await?;
+                }
+                _ => return Err(half_an_append(&self.stream, message)),
+            }
+        }
+        Ok(messages)
     }
 
-    fn entity(&self, entry: &Entry) -> Result<EntityKey, StoreError> {
-        let tokens = entry.subject.strip_prefix(&self.stream.prefix);
-        tokens.and_then(subject::to_entity).ok_or_else(|| self.unreadable(entry))
+    /// The first message from `sequence` on that has a time, which the ledger's do not.
+    async fn next_timed(&self, mut sequence: u64) -> Result<StoredMessage, StoreError> {
+        loop {
+            let message = self.stream.next(ALL, sequence).await?;
+            let message = message.ok_or_else(|| self.stream.missing(sequence))?;
+            if !ledger::owns(&self.stream, &message) {
+                return Ok(message);
+            }
+            let rest = message.part.map_or(0, |part| part.remaining());
+            sequence = (message.sequence + 1).saturating_add(rest);
+        }
     }
 
-    fn header(&self, entry: &Entry) -> Result<Header, StoreError> {
-        record::header(&entry.data).ok_or_else(|| self.unreadable(entry))
+    /// The place just before a message's first commit from `time` on, if it has one. A check
+    /// stands for the commit that follows it.
+    fn place_of(
+        &self,
+        time: Timestamp,
+        message: &StoredMessage,
+    ) -> Result<Option<Position>, StoreError> {
+        if self.is_check(message) {
+            let decided = decode_record::<Timestamp>(&message.data);
+            let (decided, _) = decided.map_err(|_| self.stream.unreadable(message))?;
+            return Ok((decided >= time).then(|| record::end_of(message.sequence - 1)));
+        }
+        let mut commits = self.commits(self.entity(message)?, message)?;
+        Ok(commits.find(|stored| stored.commit.time() >= time).map(|it| it.position.before()))
     }
 
-    fn commits(
+    fn is_check(&self, message: &StoredMessage) -> bool {
+        message.subject.strip_prefix(&self.stream.prefix) == Some(CHECKS)
+    }
+
+    fn entity(&self, message: &StoredMessage) -> Result<EntityKey, StoreError> {
+        let tokens = message.subject.strip_prefix(&self.stream.prefix);
+        tokens.and_then(subject::to_entity).ok_or_else(|| self.stream.unreadable(message))
+    }
+
+    pub fn commits(
         &self,
         entity: EntityKey,
-        entry: &Entry,
+        message: &StoredMessage,
     ) -> Result<impl Iterator<Item = Stored>, StoreError> {
-        let commits = record::decode(entry.sequence, &entry.data);
-        Ok(commits.ok_or_else(|| self.unreadable(entry))?.into_iter().map(
+        let commits = record::decode(message.sequence, &message.data);
+        Ok(commits.ok_or_else(|| self.stream.unreadable(message))?.into_iter().map(
             move |(position, version, commit)| {
                 Stored::new(entity.clone(), position, version, commit)
             },
         ))
-    }
-
-    fn unreadable(&self, Entry { sequence, subject, .. }: &Entry) -> StoreError {
-        self.stream.error(
-            StoreErrorKind::Damaged,
-            format_args!("has a message that does not decode: {sequence}, on {subject}"),
-        )
     }
 }
 
 #[async_trait]
 impl Journal for NatsJournal {
     async fn append(&self, group: &[Append]) -> Vec<Outcome> {
-        let patience = Patience::new();
-        let written = group.iter().map(|append| self.store(append, patience));
-        let mut last = None;
-        let outcomes = future::join_all(written).await.into_iter().zip(group);
-        let outcomes = outcomes.map(|(written, append)| match written {
-            Written::At(sequence) => {
-                last = last.max(Some(sequence));
-                Outcome::Committed(record::positions(sequence, append.commits.len()).collect())
-            }
-            Written::Conflict => Outcome::Conflict,
-            Written::Refused(error) => Outcome::Refused(error),
-            Written::Unknown(error) => Outcome::Unknown(error),
-        });
-        let outcomes = outcomes.collect();
-        if let Some(sequence) = last {
-            self.announce(sequence).await;
-        }
-        outcomes
+        self.store(group.iter().map(|append| Layout::of(&self.stream, append)).collect()).await
+    }
+
+    async fn append_atomic(&self, group: &[AtomicAppend]) -> Vec<Outcome> {
+        let layouts = group.iter().map(|append| Layout::of_atomic(&self.stream, append));
+        self.store(layouts.collect()).await
     }
 
     async fn head(&self, entity: &EntityKey) -> Result<Head, StoreError> {
-        Ok(match self.stream.last(&self.subject(entity)).await? {
-            Some(last) => Head::new(self.header(&last)?.version, record::end_of(last.sequence)),
-            None => Head::default(),
-        })
+        Ok(self.load_one(Load::new(entity.clone(), Position::START, 0), 0).await?.head)
     }
 
     async fn end(&self) -> Result<Position, StoreError> {
@@ -155,12 +163,10 @@ impl Journal for NatsJournal {
         let (mut low, mut high, mut place) = (1, last + 1, record::end_of(last));
         while low < high {
             let middle = low.midpoint(high);
-            let entry = self.stream.next(ALL, middle).await?;
-            let entry = entry.ok_or_else(|| self.stream.missing(middle))?;
-            let mut commits = self.commits(self.entity(&entry)?, &entry)?;
-            match commits.find(|stored| stored.commit.time() >= time) {
-                Some(found) => (high, place) = (middle, found.position.before()),
-                None => low = middle + 1,
+            let message = self.next_timed(middle).await?;
+            match self.place_of(time, &message)? {
+                Some(found) => (high, place) = (middle, found),
+                None => low = message.sequence + 1,
             }
         }
         Ok(place)
@@ -171,23 +177,14 @@ impl Journal for NatsJournal {
         entity: &EntityKey,
         after: Position,
     ) -> Result<Vec<Stored>, StoreError> {
-        let (subject, mut from) = (self.subject(entity), record::first_above(after));
-        let last = self.stream.last(&subject).await?;
-        let Some(last) = last.filter(|last| last.sequence >= from) else { return Ok(Vec::new()) };
-        let entries = match self.header(&last)?.previous < from {
-            true => vec![last],
-            false => self.stream.range(&subject, from, last, MESSAGES_PER_READ).await?,
-        };
-        let mut commits = Vec::new();
-        for entry in entries {
-            let previous = self.header(&entry)?.previous;
-            if previous >= from {
-                return Err(self.stream.missing(previous));
-            }
-            from = entry.sequence + 1;
-            commits.extend(self.commits(entity.clone(), &entry)?.filter(|c| c.position > after));
-        }
-        Ok(commits)
+        Ok(self.load_one(Load::new(entity.clone(), after, u64::MAX), PAGE_BYTES).await?.commits)
+    }
+
+    // One direct get with `multi_last` could give all the heads, but the server answers it by
+    // walking every block between the newest and the oldest of them, while it blocks writes.
+    async fn load(&self, group: &[Load]) -> Vec<Result<Loaded, StoreError>> {
+        // Equal shares, so that a long history starves no other.
+        self.load_all(group, PAGE_BYTES / group.len().max(1)).await
     }
 
     async fn read(
@@ -203,14 +200,21 @@ impl Journal for NatsJournal {
         // Aggregates are picked out here, because the server is slow to match a wildcard against
         // many subjects. So a filtered read looks further than its limit.
         let least = if aggregates.is_empty() { 1 } else { MESSAGES_PER_READ / 16 };
-        let entries = self.stream.range(ALL, from, last, limit.clamp(least, MESSAGES_PER_READ));
-        for (sequence, entry) in (from..).zip(entries.await?) {
-            if entry.sequence != sequence {
-                return Err(self.stream.missing(sequence));
+        let most = limit.clamp(least, MESSAGES_PER_READ);
+        let mut messages = self.messages(from, &last, most).await?;
+        // Checks hold no commit, so they must not use up the limit.
+        if messages.iter().all(|message| self.is_check(message)) {
+            messages = self.messages(from, &last, most + AtomicAppend::MOST_PARTS).await?;
+        }
+        for message in messages {
+            let sequence = message.sequence;
+            if self.is_check(&message) || ledger::owns(&self.stream, &message) {
+                page.through = record::end_of(sequence);
+                continue;
             }
-            let entity = self.entity(&entry)?;
+            let entity = self.entity(&message)?;
             if aggregates.is_empty() || aggregates.iter().any(|name| name == entity.aggregate()) {
-                for stored in self.commits(entity, &entry)?.filter(|c| c.position > after) {
+                for stored in self.commits(entity, &message)?.filter(|c| c.position > after) {
                     if page.commits.len() == limit {
                         return Ok(page);
                     }
@@ -224,24 +228,24 @@ impl Journal for NatsJournal {
     }
 
     async fn wait(&self, after: Position) {
-        let mut heard = self.heard.subscribe();
+        let mut heard = self.hints.heard.subscribe();
         let news = heard.wait_for(|&sequence| record::end_of(sequence) > after);
         let _early_is_harmless = self.stream.link.within(POLL, async { news.await.is_ok() }).await;
+    }
+
+    async fn raise_format(&self, format: u32) -> Result<(), StoreError> {
+        self.continuity.raise_format(&self.stream, format::check_target(format)?).await
+    }
+
+    async fn purge(&self, tombstones: &[(EntityKey, Position)]) -> Result<(), StoreError> {
+        self.purge_all(tombstones).await
+    }
+
+    fn capabilities(&self) -> Capabilities {
+        Capabilities { grouped_loads: true, format_upgrades: true, atomic_appends: true }
     }
 
     async fn close(&self) {
         self.stream.link.close();
     }
-}
-
-async fn listen(mut hints: Subscriber, heard: watch::Sender<u64>) {
-    while let Some(hint) = hints.next().await {
-        if let Ok(Ok(sequence)) = str::from_utf8(&hint.payload).map(str::parse) {
-            raise(&heard, sequence);
-        }
-    }
-}
-
-fn raise(heard: &watch::Sender<u64>, sequence: u64) {
-    heard.send_if_modified(|heard| std::mem::replace(heard, sequence.max(*heard)) < sequence);
 }

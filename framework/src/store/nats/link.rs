@@ -3,6 +3,8 @@
 use std::error::Error;
 use std::fmt::Display;
 use std::io;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -14,7 +16,7 @@ use async_nats::{
 };
 use parking_lot::RwLock;
 use tokio::sync::Notify;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use super::address::{Address, Login};
@@ -24,21 +26,27 @@ use crate::store::{StoreError, StoreErrorKind};
 const OLDEST_SERVER: (u32, u32) = (2, 12);
 /// The largest append, with its header and the protocol's.
 const LARGEST_MESSAGE: usize = limits::COMMIT + 1024;
+/// That message as a leader's answer, which has it in base 64.
+const LARGEST_ANSWER: usize = LARGEST_MESSAGE / 3 * 4 + 4096;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(4);
 /// The client gives a connection up after three of these without an answer.
 const PING_INTERVAL: Duration = Duration::from_secs(4);
 
-/// A connection that mends itself until it is closed or dropped.
+/// A connection that reconnects until it is closed or dropped.
 pub(super) struct Link {
     client: RwLock<Option<Client>>,
     hosts: String,
     lost: Arc<Notify>,
     closed: CancellationToken,
-    condemned: OnceLock<StoreError>,
+    poisoned: OnceLock<StoreError>,
+    /// Whether JetStream has ever answered. A leaf node does not say that it leads there.
+    has_answered: AtomicBool,
+    /// The last connection that was given up for another.
+    left: AtomicU64,
 }
 
 /// Why a request has no answer.
-pub(super) enum Failure {
+pub(super) enum RequestError {
     /// Nothing received it, and nothing will.
     Undelivered(StoreError),
     /// It may have been acted on, or may yet be.
@@ -52,7 +60,9 @@ impl Link {
             hosts: address.hosts(),
             lost: Arc::default(),
             closed: CancellationToken::new(),
-            condemned: OnceLock::new(),
+            poisoned: OnceLock::new(),
+            has_answered: AtomicBool::new(false),
+            left: AtomicU64::new(0),
         };
         let connecting = link.options(address).await?.connect(address.servers.as_slice());
         let client = connecting.await.map_err(|error| link.not_connected(&error))?;
@@ -134,26 +144,39 @@ impl Link {
         Ok(())
     }
 
+    /// Refuses a leaf node that would drop its own link over a large answer from the cluster
+    /// `home`, where the streams are. Clients and routes take answers of any size.
+    pub fn check_path_to(&self, home: Option<&str>) -> Result<(), StoreError> {
+        let server = self.client()?.server_info();
+        let is_near = server.jetstream || (home.is_some() && server.cluster.as_deref() == home);
+        if is_near || server.max_payload >= LARGEST_ANSWER {
+            return Ok(());
+        }
+        Err(self.unusable(format_args!(
+            "the server is a leaf node or a gateway, so its max_payload of {} bytes is too low to \
+             read a large commit; set `max_payload: 2MB` on it, or connect to JetStream's own servers",
+            server.max_payload
+        )))
+    }
+
     /// Sends a request once.
     pub async fn request(
         &self,
         subject: String,
         request: Request,
         limit: Duration,
-    ) -> Result<Message, Failure> {
-        let client = self.client().map_err(Failure::Undelivered)?;
+    ) -> Result<Message, RequestError> {
+        let client = self.client().map_err(RequestError::Undelivered)?;
         let answer = self.within(limit, client.send_request(subject, request)).await;
-        answer.map_err(Failure::Unanswered)?.map_err(|error| match error.kind() {
-            RequestErrorKind::NoResponders => Failure::Undelivered(match client.server_info() {
-                server if server.jetstream || server.cluster.is_some() => self
-                    .unavailable("JetStream is not answering: a stream has no leader or is gone"),
-                _ => self.unusable("JetStream is not enabled on the server"),
-            }),
+        let answer = answer.map_err(RequestError::Unanswered)?;
+        self.has_answered.fetch_or(answer.is_ok(), SeqCst);
+        answer.map_err(|error| match error.kind() {
+            RequestErrorKind::NoResponders => RequestError::Undelivered(self.no_responders()),
             RequestErrorKind::InvalidSubject | RequestErrorKind::MaxPayloadExceeded => {
-                Failure::Undelivered(self.unusable(error))
+                RequestError::Undelivered(self.unusable(error))
             }
             RequestErrorKind::TimedOut | RequestErrorKind::Other => {
-                Failure::Unanswered(self.unavailable(error))
+                RequestError::Unanswered(self.unavailable(error))
             }
         })
     }
@@ -178,7 +201,7 @@ impl Link {
     /// a refusal would turn into a doubt.
     pub fn client(&self) -> Result<Client, StoreError> {
         let client = self.client.read().clone().ok_or_else(closed)?;
-        if let Some(error) = self.condemned.get() {
+        if let Some(error) = self.poisoned.get() {
             return Err(error.clone());
         }
         match client.connection_state() {
@@ -187,9 +210,32 @@ impl Link {
         }
     }
 
-    /// Whether the server is known to be the only one, so that no other can hold a copy.
-    pub fn is_alone(&self) -> bool {
-        self.client().is_ok_and(|client| client.server_info().cluster.is_none())
+    /// A number that rises with each reconnection, which may be to another server.
+    pub fn connection(&self) -> Result<u64, StoreError> {
+        Ok(self.client()?.statistics().connects.load(SeqCst))
+    }
+
+    /// Gives up `connection`, whose server may be cut off from the others, for one picked at random.
+    pub async fn leave(&self, connection: u64) {
+        if let Ok(client) = self.client()
+            && self.connection() == Ok(connection)
+            && self.left.fetch_max(connection, SeqCst) < connection
+            // Closing waits for unsent bytes. The pings deal with a server that takes none.
+            && self.within(Duration::from_secs(1), client.flush()).await.is_ok()
+        {
+            let _already_closed = client.force_reconnect().await;
+        }
+    }
+
+    pub fn no_responders(&self) -> StoreError {
+        let server = self.client().map(|client| client.server_info());
+        let lacks_it = server.is_ok_and(|server| !server.jetstream && server.cluster.is_none());
+        match lacks_it && !self.has_answered.load(SeqCst) {
+            true => self.unusable("JetStream is not enabled on the server"),
+            false => {
+                self.unavailable("JetStream is not answering: a stream has no leader or is gone")
+            }
+        }
     }
 
     /// Is cancelled when the link is closed or dropped.
@@ -198,8 +244,8 @@ impl Link {
     }
 
     /// Makes every later call fail with `error`, and gives it back.
-    pub fn condemn(&self, error: StoreError) -> StoreError {
-        self.condemned.get_or_init(|| error).clone()
+    pub fn poison(&self, error: StoreError) -> StoreError {
+        self.poisoned.get_or_init(|| error).clone()
     }
 
     pub fn close(&self) {
@@ -228,27 +274,4 @@ impl Drop for Link {
 
 fn closed() -> StoreError {
     StoreErrorKind::Closed.because("the store is closed")
-}
-
-/// How long one call goes on trying: enough for a reconnection, and for most elections.
-#[derive(Clone, Copy)]
-pub(super) struct Patience {
-    until: Instant,
-    pause: Duration,
-}
-
-impl Patience {
-    pub fn new() -> Self {
-        Self { until: Instant::now() + Duration::from_secs(8), pause: Duration::from_millis(1) }
-    }
-
-    /// Pauses before another attempt, or gives `error` back if there is to be none.
-    pub async fn bear(&mut self, error: StoreError) -> Result<(), StoreError> {
-        if !error.is_transient() || Instant::now() >= self.until {
-            return Err(error);
-        }
-        sleep(self.pause.mul_f64(0.5 + fastrand::f64())).await;
-        self.pause = (self.pause * 2).min(Duration::from_millis(250));
-        Ok(())
-    }
 }

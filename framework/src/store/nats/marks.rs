@@ -1,36 +1,46 @@
 //! Marks: a stream that keeps the last message of each name.
 //!
-//! A value follows one byte that says it is there. A removal is an empty message, because only a
-//! write can be conditional, and the server drops that message soon afterwards.
+//! A value follows one byte that says it is there. A removal is a message too, because only a
+//! write can be conditional. `sweep` says when the server may drop that message.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use async_trait::async_trait;
 use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::json;
 
-use super::link::Patience;
-use super::stream::{Entry, Stream, Written, expecting};
+use super::api::StoredMessage;
+use super::retry::Retry;
+use super::stream::Stream;
 use super::subject;
-use crate::store::{Marks, StoreError, StoreErrorKind, Swap};
+use super::sweep::{self, Sweep};
+use super::write::{Outgoing, Written, expecting};
+use crate::store::{Marks, StoreError, StoreErrorKind, Swap, mark};
 
 const PRESENT: u8 = 1;
-const REMOVAL_LIFETIME: &str = "5s";
 /// A name is split into tokens at its first slashes, so that the server can narrow a listing.
 const MOST_TOKENS: usize = 8;
 const GETS_AT_ONCE: usize = 16;
 
-pub(super) struct NatsMarks(pub Stream);
+pub(super) struct NatsMarks {
+    stream: Arc<Stream>,
+    sweep: Arc<Sweep>,
+}
 
 impl NatsMarks {
+    pub fn new(stream: Stream) -> Self {
+        Self { stream: Arc::new(stream), sweep: Arc::default() }
+    }
+
     fn subject(&self, name: &str) -> String {
-        self.0.subject(
+        self.stream.subject(
             name.splitn(MOST_TOKENS, '/').map(subject::token).collect::<Vec<_>>().join("."),
         )
     }
 
     fn name(&self, subject: &str) -> Option<String> {
-        let pieces = subject.strip_prefix(&self.0.prefix)?.split('.').map(subject::text);
+        let pieces = subject.strip_prefix(&self.stream.prefix)?.split('.').map(subject::text);
         Some(pieces.collect::<Option<Vec<_>>>()?.join("/"))
     }
 
@@ -41,8 +51,8 @@ impl NatsMarks {
         filter.replace_range(filter.rfind('.').map_or(0, |dot| dot + 1).., ">");
         let (mut names, mut offset) = (BTreeSet::new(), 0);
         loop {
-            let info = self.0.info(json!({ "subjects_filter": filter, "offset": offset })).await?;
-            let info = info.ok_or_else(|| self.0.error(StoreErrorKind::Unavailable, "is gone"))?;
+            let query = json!({ "subjects_filter": filter, "offset": offset });
+            let info = self.stream.current_info(query).await?;
             let page = info.state.subjects;
             let found = page.keys().filter_map(|subject| self.name(subject));
             names.extend(found.filter(|name| name.starts_with(prefix)));
@@ -58,7 +68,7 @@ impl NatsMarks {
 #[async_trait]
 impl Marks for NatsMarks {
     async fn get(&self, name: &str) -> Result<Option<Vec<u8>>, StoreError> {
-        let last = self.0.last(&self.subject(name)).await?;
+        let last = self.stream.last_for_sure(&self.subject(name)).await?;
         Ok(last.as_ref().and_then(value).map(Vec::from))
     }
 
@@ -75,23 +85,36 @@ impl Marks for NatsMarks {
         seen: Option<&[u8]>,
         new: Option<&[u8]>,
     ) -> Result<Swap, StoreError> {
-        let (subject, mut patience) = (self.subject(name), Patience::new());
+        let (subject, mut retry) = (self.subject(name), Retry::new());
         loop {
-            let last = self.0.last(&subject).await?;
+            let last = self.stream.last_for_sure(&subject).await?;
             if last.as_ref().and_then(value) != seen {
                 return Ok(Swap::Stale);
             }
-            let mut headers = expecting(last.map_or(0, |last| last.sequence));
-            if new.is_none() {
-                headers.insert("Nats-TTL", REMOVAL_LIFETIME);
-            }
-            let data = new.map_or_else(Vec::new, |value| [&[PRESENT], value].concat());
-            match self.0.write(subject.clone(), headers, data.into(), patience).await {
-                Written::At(_) => return Ok(Swap::Done),
+            let (subject, sequence) = (subject.clone(), last.map_or(0, |last| last.sequence));
+            let message = |data: Vec<u8>| Outgoing {
+                subject: subject.clone(),
+                headers: expecting(sequence),
+                data: data.into(),
+            };
+            // A lease that came back would only run out again, and leases are listed every second.
+            let is_kept = new.is_none() && !name.starts_with(mark::LEASE);
+            let message = match new {
+                Some(value) => message([&[PRESENT], value].concat()),
+                None if is_kept => message(sweep::KEPT_REMOVAL.into()),
+                None => sweep::expiring_removal(subject, sequence),
+            };
+            match self.stream.write(&[message], retry).await {
+                Written::At(sequence) => {
+                    if is_kept {
+                        self.sweep.after_removal(&self.stream, sequence);
+                    }
+                    return Ok(Swap::Done);
+                }
                 // The message has changed, but its value may be the same.
-                Written::Conflict => {
+                Written::Conflict { .. } => {
                     let busy = format!("has a mark that keeps changing: {name:?}");
-                    patience.bear(self.0.error(StoreErrorKind::Unavailable, busy)).await?;
+                    retry.back_off(self.stream.error(StoreErrorKind::Unavailable, busy)).await?;
                 }
                 Written::Refused(error) | Written::Unknown(error) => return Err(error),
             }
@@ -99,6 +122,6 @@ impl Marks for NatsMarks {
     }
 }
 
-fn value(entry: &Entry) -> Option<&[u8]> {
-    entry.data.strip_prefix(&[PRESENT])
+fn value(message: &StoredMessage) -> Option<&[u8]> {
+    message.data.strip_prefix(&[PRESENT])
 }

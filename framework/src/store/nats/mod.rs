@@ -1,41 +1,63 @@
-//! The store on NATS JetStream: three streams that every node shares, and rows of its own.
+//! The store on NATS JetStream: streams that every node shares, and rows of its own.
 //!
-//! Only a stream's leader is asked what is there. Followers may be behind, so they serve only
-//! the journal's messages, which never change, up to an end that the leader has named.
+//! Only a stream's leader is asked what is there, and only while a majority follows it. Followers
+//! may be behind, so they serve only the journal's messages, which never change unless they are
+//! purged, up to an end that the leader has named.
 
 mod address;
+mod api;
+mod append;
 mod batch;
 mod continuity;
+mod hints;
 mod journal;
+mod layout;
+mod leadership;
+mod ledger;
 mod link;
+mod load;
 mod marks;
+mod part;
+mod purge;
 mod record;
+mod retry;
 mod setup;
 mod snapshots;
 mod stream;
 mod subject;
+mod sweep;
+mod vault;
+mod write;
 
 use std::sync::Arc;
 
 use self::address::Address;
+use self::hints::Hints;
 use self::journal::NatsJournal;
 use self::link::Link;
 use self::marks::NatsMarks;
 use self::snapshots::NatsSnapshots;
+use self::vault::NatsVault;
 use super::embedded::local_rows;
-use super::{Journal, Sharing, Store, StoreError};
+use super::{CheckpointRequests, Journal, Sharing, Store, StoreError};
 
 /// Opens the store at a `nats://` or `tls://` URL.
 pub(super) async fn open(url: &str, create: bool) -> Result<Store, StoreError> {
     let address = Address::parse(url)?;
     let link = Arc::new(Link::connect(&address).await?);
     let streams = setup::open(&link, &address, create).await?;
-    let journal = NatsJournal::open(streams.journal, streams.identity, &address.namespace).await?;
-    Ok(Store {
-        rows: local_rows(address.views, streams.identity, journal.end().await?).await?,
+    let requests = CheckpointRequests::new();
+    let hints = Hints::start(&link, &address.namespace, &requests).await?;
+    let journal = NatsJournal::new(streams.journal, streams.identity, hints);
+    let store = Store {
+        rows: local_rows(address.views.clone(), streams.identity, journal.end().await?).await?,
         journal: Arc::new(journal),
-        marks: Arc::new(NatsMarks(streams.marks)),
+        marks: Arc::new(NatsMarks::new(streams.marks)),
         snapshots: Arc::new(NatsSnapshots(streams.snapshots)),
+        vault: Arc::new(NatsVault::new(&link, address)),
         sharing: Sharing::Journal,
-    })
+        checkpoint_requests: Some(requests),
+        failure: None,
+    };
+    Ok(store.spawning_calls())
 }

@@ -1,4 +1,4 @@
-//! An append as one message, and its commits' positions.
+//! One entity's commits as a message, and their positions.
 //!
 //! A position is the message's sequence, shifted left by ten bits, plus a slot. Commits take the
 //! *last* slots, so a position alone says whether its message has more, and a sequence alone
@@ -7,7 +7,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::domain::{Position, decode_record, encode_record};
-use crate::store::{Append, Commit};
+use crate::store::{Append, AtomicAppend, Commit};
 
 const SLOTS: u64 = Append::MOST_COMMITS as u64;
 
@@ -44,16 +44,29 @@ pub(super) struct Header {
     pub version: u64,
 }
 
-pub(super) fn encode(append: &Append, previous: u64) -> Vec<u8> {
-    let events: u64 = append.commits.iter().map(Commit::event_count).sum();
-    let mut data = encode_record(&Header { previous, version: append.expected.version + events });
-    data.reserve(append.size());
-    append.commits.iter().for_each(|commit| commit.encode(&mut data));
+impl Header {
+    /// The header of a message whose entity's previous one is `distance` messages before it in the
+    /// same batch, and so has no sequence yet. The distance is counted down from the highest
+    /// number, which a reader of format 1 reports as a lost message instead of skipping commits.
+    pub fn linked(distance: usize, version: u64) -> Self {
+        Self { previous: u64::MAX - distance as u64, version }
+    }
+}
+
+pub(super) fn encode(header: &Header, commits: &[&Commit], bytes: usize) -> Vec<u8> {
+    let mut data = encode_record(header);
+    data.reserve(bytes);
+    commits.iter().for_each(|commit| commit.encode(&mut data));
     data
 }
 
-pub(super) fn header(data: &[u8]) -> Option<Header> {
-    decode_record(data).ok().map(|(header, _)| header)
+/// The header of the message at `sequence`, with a link turned into the sequence that it means.
+pub(super) fn header(sequence: u64, data: &[u8]) -> Option<Header> {
+    let (Header { mut previous, version }, _) = decode_record(data).ok()?;
+    if u64::MAX - previous < AtomicAppend::MOST_PARTS as u64 {
+        previous = sequence.checked_sub(u64::MAX - previous)?;
+    }
+    (previous < sequence).then_some(Header { previous, version })
 }
 
 /// A message's commits, each with its position and the entity's version after it.

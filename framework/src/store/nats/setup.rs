@@ -9,10 +9,12 @@ use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
 use super::address::Address;
-use super::link::{Link, Patience};
-use super::stream::{Info, Stream, code};
+use super::api::{Info, code};
+use super::link::Link;
+use super::retry::Retry;
+use super::stream::Stream;
 use crate::store::StoreErrorKind::{Damaged, Unavailable, Unusable};
-use crate::store::{FORMAT, StoreError};
+use crate::store::{StoreError, format};
 
 const FORMAT_KEY: &str = "evenfold.format";
 const IDENTITY_KEY: &str = "evenfold.identity";
@@ -35,14 +37,17 @@ pub(super) async fn open(
     let info = match find(&journal).await? {
         Some(info) => info,
         None if create => {
-            let settings = json!({ "allow_direct": true, "deny_delete": true, "deny_purge": true });
-            make(&journal, random_identity()?, address.replicas.into(), settings).await?
+            let settings =
+                json!({ "allow_direct": true, "allow_atomic": true, "deny_delete": true });
+            make(&journal, address, random_identity()?, address.replicas.into(), settings).await?
         }
         None => return Err(journal.error(Unusable, "does not exist, so there is no store here")),
     };
-    let identity = identify(&journal, &info)?;
+    let identity = label(&journal, &info)?.identity;
     check_keeps_all(&journal, &info, &["max_age", "max_msgs", "max_msgs_per_subject"])?;
     check_replicas(&journal, &info, address.replicas)?;
+    Retry::new().run(|| journal.forbid_gaps(&info)).await?;
+    link.check_path_to(info.cluster.as_ref().and_then(|cluster| cluster.name.as_deref()))?;
     let replicas = replicas(&info);
 
     // No node appends before all three streams are there, so an empty journal's may be unfinished.
@@ -51,7 +56,7 @@ pub(super) async fn open(
         None if info.state.last_seq == 0 => {
             let settings =
                 json!({ "max_msgs_per_subject": 1, "allow_msg_ttl": true, "deny_purge": true });
-            make(&marks, identity, replicas, settings).await?
+            make(&marks, address, identity, replicas, settings).await?
         }
         None => return Err(marks.error(Damaged, "is gone, and handlers' checkpoints with it")),
     };
@@ -61,11 +66,42 @@ pub(super) async fn open(
 
     let snapshots_info = match find(&snapshots).await? {
         Some(info) => info,
-        None => make(&snapshots, identity, replicas, json!({ "max_msgs_per_subject": 1 })).await?,
+        None => {
+            let settings = json!({ "max_msgs_per_subject": 1 });
+            make(&snapshots, address, identity, replicas, settings).await?
+        }
     };
     check_belongs(&snapshots, &snapshots_info, identity)?;
 
     Ok(Streams { identity, journal, marks, snapshots })
+}
+
+/// Says whether the vault's stream is there, after making it if `create` is set.
+///
+/// It may be another journal's, as after an import, because its records say whose keys they are.
+pub(super) async fn open_vault(
+    vault: &Stream,
+    address: &Address,
+    create: bool,
+) -> Result<bool, StoreError> {
+    let info = match find(vault).await? {
+        Some(info) => info,
+        None if create => {
+            let journal = Stream::new(&vault.link, &address.namespace, "journal");
+            let info = find(&journal).await?.ok_or_else(|| journal.gone())?;
+            let settings = json!({ "allow_direct": true, "deny_purge": true });
+            make(vault, address, label(&journal, &info)?.identity, replicas(&info), settings)
+                .await?
+        }
+        None => return Ok(false),
+    };
+    label(vault, &info)?;
+    check_keeps_all(vault, &info, &["max_age", "max_msgs", "max_msgs_per_subject"])?;
+    check_replicas(vault, &info, address.replicas)?;
+    if info.config["deny_delete"] == true {
+        return Err(vault.error(Unusable, "denies deletion, so no key in it could be erased"));
+    }
+    Ok(true)
 }
 
 async fn find(stream: &Stream) -> Result<Option<Info>, StoreError> {
@@ -75,6 +111,7 @@ async fn find(stream: &Stream) -> Result<Option<Info>, StoreError> {
 /// Makes the stream unless another node is first, and says what is there afterwards.
 async fn make(
     stream: &Stream,
+    address: &Address,
     identity: u128,
     replicas: u64,
     mut config: Value,
@@ -84,39 +121,73 @@ async fn make(
     config["storage"] = json!("file");
     config["discard"] = json!("new");
     config["num_replicas"] = json!(replicas);
+    config["max_bytes"] = json!(address.max_bytes.unwrap_or(-1));
     config["metadata"] =
-        json!({ FORMAT_KEY: FORMAT.to_string(), IDENTITY_KEY: format!("{identity:032x}") });
-    let mut patience = Patience::new();
+        json!({ FORMAT_KEY: format::FIRST.to_string(), IDENTITY_KEY: format!("{identity:032x}") });
+    let mut retry = Retry::new();
     loop {
         let made = stream.call::<IgnoredAny>("CREATE", &config).await?;
         if let Some(info) = find(stream).await? {
             return Ok(info);
         }
         let error = match made {
-            Err(denial) if denial.code != code::NAME_TAKEN => stream.denied(&denial),
+            Err(api_error) if api_error.code != code::NAME_TAKEN => stream.denied(&api_error),
             _ => stream.error(Unavailable, "is still being made"),
         };
-        patience.bear(error).await?;
+        retry.back_off(error).await?;
     }
 }
 
-/// The identity of the store to which a stream belongs, if this release can read it.
-pub(super) fn identify(stream: &Stream, info: &Info) -> Result<u128, StoreError> {
-    let label = |key| info.config["metadata"][key].as_str().unwrap_or_default();
-    match (label(FORMAT_KEY).parse::<u64>(), u128::from_str_radix(label(IDENTITY_KEY), 16)) {
-        (Ok(format), _) if format > FORMAT.into() => Err(stream.error(
-            Unusable,
-            format_args!(
-                "has format {format}, from a newer release; this one reads up to {FORMAT}"
-            ),
-        )),
-        (Ok(_), Ok(identity)) => Ok(identity),
-        _ => Err(stream.error(Unusable, "was not made by Evenfold; choose another `namespace`")),
-    }
+/// What a stream's metadata says.
+pub(super) struct Label {
+    pub format: u32,
+    /// The identity of the store to which the stream belongs.
+    pub identity: u128,
+}
+
+/// A stream's label, if this release can read the stream.
+pub(super) fn label(stream: &Stream, info: &Info) -> Result<Label, StoreError> {
+    let foreign = || stream.error(Unusable, "was not made by Evenfold; choose another `namespace`");
+    let found = metadata(info, FORMAT_KEY).parse().map_err(|_| foreign())?;
+    let format = format::readable(found).map_err(|reason| stream.error(Unusable, reason))?;
+    Ok(Label { format, identity: identity(info).ok_or_else(foreign)? })
+}
+
+/// Writes a format into the configuration that `info` holds, and allows atomic batches.
+///
+/// The server has no conditional update, so this could overwrite a higher format that is written
+/// at the same moment. Format 3 must therefore be written to the marks' stream too, which opening
+/// checks and this never touches.
+pub(super) async fn upgrade(
+    journal: &Stream,
+    Info { mut config, .. }: Info,
+    format: u32,
+) -> Result<(), StoreError> {
+    config["metadata"][FORMAT_KEY] = json!(format.to_string());
+    config["allow_atomic"] = json!(true);
+    let error = match journal.call::<IgnoredAny>("UPDATE", &config).await {
+        Ok(Ok(_)) => return Ok(()),
+        Ok(Err(api_error)) => journal.denied(&api_error),
+        // Which is all that a user without the permission gets to see.
+        Err(error) => error,
+    };
+    Err(error.kind().because(format_args!(
+        "{error}, while giving the stream {name} format {format} and `allow_atomic`; this user \
+         must be allowed to publish to $JS.API.STREAM.UPDATE.{name}",
+        name = journal.name
+    )))
+}
+
+pub(super) fn identity(info: &Info) -> Option<u128> {
+    u128::from_str_radix(metadata(info, IDENTITY_KEY), 16).ok()
+}
+
+fn metadata<'a>(info: &'a Info, key: &str) -> &'a str {
+    info.config["metadata"][key].as_str().unwrap_or_default()
 }
 
 fn check_belongs(stream: &Stream, info: &Info, identity: u128) -> Result<(), StoreError> {
-    if identify(stream, info)? == identity {
+    if label(stream, info)?.identity == identity {
         return Ok(());
     }
     Err(stream.error(Unusable, "belongs to another journal; restore that one, or remove this"))
@@ -125,6 +196,12 @@ fn check_belongs(stream: &Stream, info: &Info, identity: u128) -> Result<(), Sto
 /// Refuses settings under which the server drops messages. A limit on bytes is harmless while a
 /// full stream turns new messages away.
 fn check_keeps_all(stream: &Stream, info: &Info, limits: &[&str]) -> Result<(), StoreError> {
+    for (setting, safe) in [("retention", "limits"), ("persist_mode", "default")] {
+        if let Some(found) = info.config[setting].as_str().filter(|&found| found != safe) {
+            let what = format_args!("would lose messages; its {setting} is {found}, not {safe}");
+            return Err(stream.error(Unusable, what));
+        }
+    }
     let is_set = |limit: &&str| info.config[limit].as_i64().is_some_and(|value| value > 0);
     let drops_old = is_set(&"max_bytes") && info.config["discard"] != "new";
     match limits.iter().copied().find(is_set).or(drops_old.then_some("max_bytes")) {

@@ -8,9 +8,11 @@ use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::link::Patience;
-use super::stream::{Stream, Written};
+use super::purge::in_turn;
+use super::retry::Retry;
+use super::stream::Stream;
 use super::subject;
+use super::write::{Outgoing, Written};
 use crate::domain::{EntityKey, decode_record, encode_record, limits};
 use crate::store::{Snapshots, StoreError, StoreErrorKind};
 
@@ -40,7 +42,7 @@ impl NatsSnapshots {
         for part in (first..end).rev() {
             let which = json!({ "filter": self.subject(entity, part) });
             let purged = self.0.call::<IgnoredAny>("PURGE", &which).await?;
-            purged.map_err(|denial| self.0.denied(&denial))?;
+            purged.map_err(|api_error| self.0.denied(&api_error))?;
         }
         Ok(())
     }
@@ -50,8 +52,8 @@ impl NatsSnapshots {
 impl Snapshots for NatsSnapshots {
     async fn load(&self, entity: &EntityKey) -> Result<Option<Vec<u8>>, StoreError> {
         let (mut snapshot, mut first, mut part) = (Vec::new(), None, 0);
-        while let Some(entry) = self.0.last(&self.subject(entity, part)).await? {
-            let Ok((save, bytes)) = decode_record::<Save>(&entry.data) else { break };
+        while let Some(message) = self.0.last(&self.subject(entity, part)).await? {
+            let Ok((save, bytes)) = decode_record::<Save>(&message.data) else { break };
             if save != *first.get_or_insert(save) {
                 break;
             }
@@ -70,14 +72,19 @@ impl Snapshots for NatsSnapshots {
         for part in 0..save.parts {
             let data = [&header, chunks.next().unwrap_or_default()].concat().into();
             let subject = self.subject(entity, part);
-            match self.0.write(subject, HeaderMap::new(), data, Patience::new()).await {
+            let message = Outgoing { subject, headers: HeaderMap::new(), data };
+            match self.0.write(&[message], Retry::new()).await {
                 Written::At(_) => {}
-                Written::Conflict => {
+                Written::Conflict { .. } => {
                     return Err(self.0.error(StoreErrorKind::Unavailable, "reported a conflict"));
                 }
                 Written::Refused(error) | Written::Unknown(error) => return Err(error),
             }
         }
         self.trim(entity, save.parts).await
+    }
+
+    async fn remove(&self, entities: &[EntityKey]) -> Result<(), StoreError> {
+        in_turn(entities.iter().map(|entity| self.trim(entity, 0)).collect()).await.map(drop)
     }
 }

@@ -1,45 +1,40 @@
-//! One stream, as its leader has it: reads that are not stale, and writes with exact outcomes.
+//! One stream, as its leader has it: reads that are not stale.
 
-use std::collections::HashMap;
-use std::fmt::{self, Display};
+use std::fmt::Display;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::time::Duration;
 
-use async_nats::{HeaderMap, Request};
-use base64::prelude::{BASE64_STANDARD, Engine};
-use bytes::Bytes;
-use serde::de::{self, DeserializeOwned, IgnoredAny};
-use serde::{Deserialize, Deserializer};
+use async_nats::Request;
+use parking_lot::Mutex;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use tokio::sync::Semaphore;
+use tokio::time::Instant;
 
-use super::link::{Failure, Link, Patience};
+use super::api::{ApiError, Info, StoredMessage, code};
+use super::leadership::Leadership;
+use super::ledger::{self, Total};
+use super::link::{Link, RequestError};
+use super::retry::Retry;
+use crate::store::StoreErrorKind::{Damaged, Unavailable};
 use crate::store::{StoreError, StoreErrorKind};
 
+/// Matches every subject, and lets the server skip its index.
+pub(super) const ALL: &str = ">";
 /// Short, because a question that is put during an election is never answered.
 pub(super) const READ_TIMEOUT: Duration = Duration::from_secs(3);
-const WRITE_TIMEOUT: Duration = Duration::from_secs(5);
 /// The server drops a client to which it owes 64 MiB, and one answer may have 2 MiB.
 const READS_AT_ONCE: usize = 16;
+/// All nodes together may have 50 open on a stream. Past that, they take turns by trying again.
+const BATCHES_AT_ONCE: usize = 16;
 
-/// JetStream's error codes.
-pub(super) mod code {
-    pub const ACCOUNT_FULL: u32 = 10002;
-    pub const NO_PEERS: u32 = 10005;
-    pub const NO_LEADER: u32 = 10008;
-    pub const SERVER_FULL: u32 = 10023;
-    pub const NO_MESSAGE: u32 = 10037;
-    pub const NOT_FOR_ACCOUNT: u32 = 10039;
-    pub const TOO_LARGE: u32 = 10054;
-    pub const NAME_TAKEN: u32 = 10058;
-    pub const NO_STREAM: u32 = 10059;
-    pub const WRONG_SEQUENCE: u32 = 10071;
-    pub const NOT_CLUSTERED: u32 = 10074;
-    pub const NOT_ENABLED: u32 = 10076;
-    pub const SEALED: u32 = 10109;
-    pub const OFFLINE: u32 = 10118;
-    pub const WRITE_IN_FLIGHT: u32 = 10164;
-    pub const TOO_MANY_REQUESTS: u32 = 10167;
+type Answer<T> = Result<T, ApiError>;
+
+#[derive(Deserialize)]
+struct Found {
+    message: StoredMessage,
 }
 
 pub(super) struct Stream {
@@ -48,53 +43,13 @@ pub(super) struct Stream {
     /// What its subjects start with, up to and including a dot.
     pub prefix: String,
     pub reads: Semaphore,
-}
-
-/// A stored message.
-#[derive(Deserialize)]
-pub(super) struct Entry {
-    pub subject: String,
-    #[serde(rename = "seq")]
-    pub sequence: u64,
-    #[serde(default, deserialize_with = "base64")]
-    pub data: Bytes,
-}
-
-#[derive(Deserialize)]
-pub(super) struct Info {
-    pub config: Value,
-    pub state: State,
-    /// How many subjects matched the filter, on all pages.
-    #[serde(default)]
-    pub total: usize,
-    #[serde(default)]
-    cluster: Value,
-}
-
-#[derive(Deserialize)]
-pub(super) struct State {
-    pub last_seq: u64,
-    #[serde(default)]
-    pub subjects: HashMap<String, IgnoredAny>,
-}
-
-/// An answer that says no.
-#[derive(Deserialize)]
-pub(super) struct Denial {
-    #[serde(default, rename = "err_code")]
-    pub code: u32,
-    #[serde(default, rename = "code")]
-    status: u16,
-    #[serde(default)]
-    description: String,
-}
-
-/// What became of a write.
-pub(super) enum Written {
-    At(u64),
-    Conflict,
-    Refused(StoreError),
-    Unknown(StoreError),
+    pub batches: Semaphore,
+    pub leadership: Leadership,
+    /// How long a replica takes to begin its answer to a direct get, as a moving average.
+    pub usual_delay: Mutex<Duration>,
+    forbids_gaps: AtomicBool,
+    /// How many of its messages purges are known to account for.
+    purged: AtomicU64,
 }
 
 impl Stream {
@@ -104,6 +59,11 @@ impl Stream {
             name: format!("{namespace}_{role}"),
             prefix: format!("{namespace}.{role}."),
             reads: Semaphore::new(READS_AT_ONCE),
+            batches: Semaphore::new(BATCHES_AT_ONCE),
+            leadership: Leadership::default(),
+            usual_delay: Mutex::new(Duration::from_millis(10)),
+            forbids_gaps: AtomicBool::new(false),
+            purged: AtomicU64::new(0),
         }
     }
 
@@ -111,42 +71,63 @@ impl Stream {
         format!("{}{tokens}", self.prefix)
     }
 
-    /// The last message on a subject, or in the stream if that is `>`.
-    pub async fn last(&self, subject: &str) -> Result<Option<Entry>, StoreError> {
+    /// The last message on a subject. The server also says that there is none if it cannot read it.
+    pub async fn last(&self, subject: &str) -> Result<Option<StoredMessage>, StoreError> {
         self.get(json!({ "last_by_subj": subject })).await
     }
 
-    /// The first message at or after `sequence` on a subject, or in the stream if that is `>`.
-    pub async fn next(&self, subject: &str, sequence: u64) -> Result<Option<Entry>, StoreError> {
+    /// The last message on a subject, or in the stream if that is [`ALL`]. If the server gives
+    /// none, its index must agree.
+    pub async fn last_for_sure(&self, subject: &str) -> Result<Option<StoredMessage>, StoreError> {
+        // A message may come and go between two requests, though hardly twice.
+        for _ in 0..3 {
+            if let Some(last) = self.last(subject).await? {
+                return Ok(Some(last));
+            }
+            let is_indexed = match subject {
+                ALL => self.current_info(json!({})).await?.state.messages > 0,
+                _ => self.current_info(json!({ "subjects_filter": subject })).await?.total > 0,
+            };
+            if !is_indexed {
+                return Ok(None);
+            }
+        }
+        Err(self.error(Damaged, format_args!("cannot read its last message on {subject}")))
+    }
+
+    /// The first message at or after `sequence` on a subject, or in the stream if that is [`ALL`].
+    pub async fn next(
+        &self,
+        subject: &str,
+        sequence: u64,
+    ) -> Result<Option<StoredMessage>, StoreError> {
         self.get(json!({ "seq": sequence, "next_by_subj": subject })).await
     }
 
-    async fn get(&self, which: Value) -> Result<Option<Entry>, StoreError> {
-        #[derive(Deserialize)]
-        struct Found {
-            message: Entry,
-        }
-        match self.call("MSG.GET", &which).await? {
+    async fn get(&self, which: Value) -> Result<Option<StoredMessage>, StoreError> {
+        self.found(self.under_lease(|| self.ask("MSG.GET", &which)).await?)
+    }
+
+    fn found(&self, answer: Answer<Found>) -> Result<Option<StoredMessage>, StoreError> {
+        match answer {
             Ok(Found { message }) => Ok(Some(message)),
-            Err(denial) if denial.code == code::NO_MESSAGE => Ok(None),
-            Err(denial) => Err(self.denied(&denial)),
+            Err(api_error) if api_error.code == code::NO_MESSAGE => Ok(None),
+            Err(api_error) => Err(self.denied(&api_error)),
         }
     }
 
-    /// What the leader says of the stream, or `None` if there is no such stream.
+    /// What a leader says of the stream, or `None` if there is no such stream.
     pub async fn info(&self, query: Value) -> Result<Option<Info>, StoreError> {
-        let mut patience = Patience::new();
-        loop {
-            match self.call::<Info>("INFO", &query).await? {
-                // Any member may answer while there is no leader.
-                Ok(info) if info.cluster.is_object() && !info.cluster["leader"].is_string() => {
-                    patience.bear(self.error(StoreErrorKind::Unavailable, "has no leader")).await?;
-                }
-                Ok(info) => return Ok(Some(info)),
-                Err(denial) if denial.code == code::NO_STREAM => return Ok(None),
-                Err(denial) => return Err(self.denied(&denial)),
-            }
+        match Retry::new().run(|| self.ask_info(&query)).await? {
+            Err(api_error) if api_error.code == code::NO_STREAM => Ok(None),
+            answer => answer.map(Some).map_err(|api_error| self.denied(&api_error)),
         }
+    }
+
+    /// What the stream's only leader says of it.
+    pub async fn current_info(&self, query: Value) -> Result<Info, StoreError> {
+        let answer = self.under_lease(|| self.ask_info(&query)).await?;
+        answer.map_err(|api_error| self.denied(&api_error))
     }
 
     /// Calls an operation of the stream API that is safe to repeat.
@@ -154,113 +135,147 @@ impl Stream {
         &self,
         operation: &str,
         body: &Value,
-    ) -> Result<Result<T, Denial>, StoreError> {
-        let subject = format!("$JS.API.STREAM.{operation}.{}", self.name);
-        let body = Bytes::from(body.to_string());
-        let mut patience = Patience::new();
-        loop {
-            let request = Request::new().payload(body.clone());
-            let turn = self.reads.acquire().await;
-            let answer = self.link.request(subject.clone(), request, READ_TIMEOUT).await;
-            drop(turn);
-            let error = match answer {
-                Ok(answer) => match self.parse(&answer.payload)? {
-                    Err(denial) if matches!(denial.code, code::NO_LEADER | code::OFFLINE) => {
-                        self.denied(&denial)
-                    }
-                    answer => return Ok(answer),
-                },
-                Err(Failure::Undelivered(error) | Failure::Unanswered(error)) => error,
-            };
-            patience.bear(error).await?;
-        }
+    ) -> Result<Answer<T>, StoreError> {
+        Retry::new().run(|| self.ask(operation, body)).await
     }
 
-    /// Stores a message, at most once: it is sent again only when the last try surely stored
-    /// nothing. So a conflict is never with this very call.
-    pub async fn write(
-        &self,
-        subject: String,
-        headers: HeaderMap,
-        data: Bytes,
-        mut patience: Patience,
-    ) -> Written {
-        #[derive(Deserialize)]
-        struct Ack {
-            seq: u64,
+    /// From now on, a stream that lacks more messages than were purged stops this node. That is how
+    /// the server leaves one after finding a damaged file, and entities' histories could then fork.
+    pub async fn forbid_gaps(&self, info: &Info) -> Result<(), StoreError> {
+        self.forbids_gaps.store(true, SeqCst);
+        let absent = info.state.last_seq.saturating_sub(info.state.messages);
+        // A purge raises the total before it removes anything, so a total that is read after `info`
+        // covers it. This is part of renewing the lease, so a deposed leader may answer once.
+        for _ in 0..3 {
+            if absent <= self.purged.load(SeqCst) {
+                break;
+            }
+            let which = json!({ "last_by_subj": self.subject(ledger::TOTALS) });
+            if let Some(last) = self.found(self.request("MSG.GET", &which).await?)? {
+                self.purged.fetch_max(ledger::decode::<Total>(self, &last)?.purged, SeqCst);
+            }
         }
-        loop {
-            let request = Request::new().headers(headers.clone()).payload(data.clone());
-            let answer = self.link.request(subject.clone(), request, WRITE_TIMEOUT).await;
-            let (error, in_the_end): (_, fn(StoreError) -> Written) = match answer
-                .map(|answer| self.parse(&answer.payload))
-            {
-                Ok(Ok(Ok(Ack { seq }))) => return Written::At(seq),
-                Ok(Ok(Err(denial))) => match (denial.code, self.denied(&denial)) {
-                    (code::WRONG_SEQUENCE, _) => return Written::Conflict,
-                    // The write in flight may yet fail, or be an earlier call's with this data.
-                    (code::WRITE_IN_FLIGHT, error) => (error, Written::Unknown),
-                    (code::TOO_MANY_REQUESTS, error) => (error, Written::Refused),
-                    (code::TOO_LARGE | code::SEALED, error) => return Written::Refused(error),
-                    (code::ACCOUNT_FULL | code::SERVER_FULL, error) if self.link.is_alone() => {
-                        return Written::Refused(error);
-                    }
-                    // What the leader failed to store, its followers may have.
-                    (_, error) => return Written::Unknown(error),
-                },
-                Err(Failure::Undelivered(error)) => (error, Written::Refused),
-                Ok(Err(error)) | Err(Failure::Unanswered(error)) => return Written::Unknown(error),
-            };
-            if let Err(error) = patience.bear(error).await {
-                return in_the_end(error);
+        match absent.saturating_sub(self.purged.load(SeqCst)) {
+            0 => Ok(()),
+            lost => {
+                let what = format_args!("has lost {lost} of its {} messages", info.state.last_seq);
+                Err(self.link.poison(self.error(Damaged, what)))
             }
         }
     }
 
-    fn parse<T: DeserializeOwned>(&self, answer: &[u8]) -> Result<Result<T, Denial>, StoreError> {
-        #[derive(Deserialize)]
-        struct Verdict {
-            error: Option<Denial>,
+    /// Repeats a read until it is answered by a leader that cannot have been replaced.
+    async fn under_lease<T, F>(&self, read: impl Fn() -> F) -> Result<T, StoreError>
+    where
+        F: Future<Output = Result<T, StoreError>>,
+    {
+        let first = self.link.connection();
+        let attempt = || async {
+            let connection = self.link.connection()?;
+            self.leadership.confirm(connection, self.renew_lease(connection)).await?;
+            let answer = read().await?;
+            match self.link.connection()? == connection {
+                true => Ok(answer),
+                false => Err(self.link.unavailable("the connection was lost")),
+            }
+        };
+        let answer = Retry::new().run(attempt).await;
+        if answer.is_err()
+            && self.leadership.is_replicated()
+            && let Ok(connection) = first
+        {
+            self.link.leave(connection).await;
         }
-        let parsed = serde_json::from_slice(answer).and_then(|Verdict { error }| match error {
-            Some(denial) => Ok(Err(denial)),
+        answer
+    }
+
+    async fn renew_lease(&self, connection: u64) -> Result<(), StoreError> {
+        self.ask_info(&json!({})).await?.map_err(|api_error| self.denied(&api_error))?;
+        match self.leadership.holds(connection) {
+            true => Ok(()),
+            false => Err(self.error(Unavailable, "has a leader that may be cut off from the rest")),
+        }
+    }
+
+    async fn ask_info(&self, query: &Value) -> Result<Answer<Info>, StoreError> {
+        let _permit = self.reads.acquire().await;
+        let (connection, asked) = (self.link.connection()?, Instant::now());
+        let answer = self.request::<Info>("INFO", query).await?;
+        if let Ok(info) = &answer {
+            // Any member may answer while there is no leader.
+            if info.cluster.as_ref().is_some_and(|cluster| cluster.leader.is_none()) {
+                return Err(self.error(Unavailable, "has no leader"));
+            }
+            if self.forbids_gaps.load(SeqCst) {
+                self.forbid_gaps(info).await?;
+            }
+            self.leadership.observe(info, connection, asked);
+        }
+        Ok(answer)
+    }
+
+    async fn ask<T: DeserializeOwned>(
+        &self,
+        operation: &str,
+        body: &Value,
+    ) -> Result<Answer<T>, StoreError> {
+        let _permit = self.reads.acquire().await;
+        self.request(operation, body).await
+    }
+
+    /// Sends one request to the stream API.
+    async fn request<T: DeserializeOwned>(
+        &self,
+        operation: &str,
+        body: &Value,
+    ) -> Result<Answer<T>, StoreError> {
+        let subject = format!("$JS.API.STREAM.{operation}.{}", self.name);
+        let request = Request::new().payload(body.to_string().into());
+        match self.link.request(subject, request, READ_TIMEOUT).await {
+            Ok(answer) => match self.parse(&answer.payload)? {
+                Err(api_error) if matches!(api_error.code, code::NO_LEADER | code::OFFLINE) => {
+                    Err(self.denied(&api_error))
+                }
+                answer => Ok(answer),
+            },
+            Err(RequestError::Undelivered(error)) => Err(error),
+            Err(RequestError::Unanswered(error)) => {
+                self.leadership.suspect();
+                Err(error)
+            }
+        }
+    }
+
+    pub fn parse<T: DeserializeOwned>(&self, answer: &[u8]) -> Result<Answer<T>, StoreError> {
+        #[derive(Deserialize)]
+        struct Response {
+            error: Option<ApiError>,
+        }
+        let parsed = serde_json::from_slice(answer).and_then(|Response { error }| match error {
+            Some(api_error) => Ok(Err(api_error)),
             None => serde_json::from_slice(answer).map(Ok),
         });
         parsed.map_err(|error| self.link.unavailable(format_args!("a strange answer: {error}")))
     }
 
-    pub fn denied(&self, denial: &Denial) -> StoreError {
-        let kind = match (denial.code, denial.status) {
-            (code::NOT_ENABLED | code::NOT_FOR_ACCOUNT | code::NOT_CLUSTERED, _) => {
-                StoreErrorKind::Unusable
-            }
-            // A server that is starting may not know its streams or its peers yet.
-            (code::NO_STREAM | code::NO_PEERS | code::WRITE_IN_FLIGHT | code::ACCOUNT_FULL, _)
-            | (_, 429 | 500..) => StoreErrorKind::Unavailable,
-            _ => StoreErrorKind::Unusable,
-        };
-        self.error(kind, format_args!("gave {denial}"))
+    pub fn denied(&self, api_error: &ApiError) -> StoreError {
+        self.error(api_error.kind(), format_args!("gave {api_error}"))
+    }
+
+    pub fn unreadable(
+        &self,
+        StoredMessage { sequence, subject, .. }: &StoredMessage,
+    ) -> StoreError {
+        let what = format_args!("has a message that does not decode: {sequence}, on {subject}");
+        self.error(Damaged, what)
+    }
+
+    pub fn gone(&self) -> StoreError {
+        self.error(Unavailable, "is gone")
     }
 
     /// An error that says `predicate` of this stream.
     pub fn error(&self, kind: StoreErrorKind, predicate: impl Display) -> StoreError {
         self.link.error(kind, format_args!("the stream {} {predicate}", self.name))
     }
-}
-
-impl Display for Denial {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "error {}: {}", self.code, self.description)
-    }
-}
-
-/// Headers that store a message only if its subject's last one is at `sequence`, or for 0, if
-/// it has none.
-pub(super) fn expecting(sequence: u64) -> HeaderMap {
-    let name = async_nats::header::NATS_EXPECTED_LAST_SUBJECT_SEQUENCE;
-    HeaderMap::from_iter([(name, sequence.into())])
-}
-
-fn base64<'de, D: Deserializer<'de>>(from: D) -> Result<Bytes, D::Error> {
-    BASE64_STANDARD.decode(String::deserialize(from)?).map(Bytes::from).map_err(de::Error::custom)
 }

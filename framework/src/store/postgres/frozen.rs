@@ -4,10 +4,10 @@ use async_trait::async_trait;
 use tokio::runtime::Handle;
 use tokio_postgres::Row;
 
-use super::connection::Params;
-use super::failure::{column, only};
-use super::pool::{Borrowed, Pool};
+use super::error::{column, only};
+use super::pool::{Pool, Pooled};
 use super::rows::{GET, fetched};
+use super::sql::Params;
 use super::{PAGE_BYTES, PAGE_LENGTH, bigint};
 use crate::domain::limits;
 use crate::store::{Checkpoints, Frozen, Hit, Scan, StoreError, StoreErrorKind, TableId};
@@ -21,7 +21,7 @@ macro_rules! scan {
             $order,
             " rows unbounded preceding) as bytes from (select key, ",
             $columns,
-            " from ",
+            " from {schema}.",
             $table,
             " t where view = $1 and key >= $2 and key < $3 order by key ",
             $order,
@@ -35,7 +35,8 @@ macro_rules! scan {
     };
     (entries $order:literal) => {
         scan!(
-            "row_key, (select value from view_rows r where r.view = $1 and r.key = t.row_key)",
+            "row_key, (select value from {schema}.view_rows r
+                where r.view = $1 and r.key = t.row_key)",
             "view_entries",
             $order
         )
@@ -71,6 +72,10 @@ impl Frozen for FrozenTable {
         column(only(&self.transaction.query(GET, &[&self.view, &keys]).await?)?, 2)
     }
 
+    fn is_last_page(&self, scan: &Scan, hits: &[Hit]) -> bool {
+        scan.has_room_after(hits)
+    }
+
     async fn scan(&self, scan: &Scan) -> Result<Vec<Hit>, StoreError> {
         let sql = match (scan.index, scan.descending) {
             (None, false) => scan!(rows "asc"),
@@ -95,7 +100,7 @@ impl Frozen for FrozenTable {
 struct Transaction {
     pool: Pool,
     /// Taken only in `drop`.
-    connection: Option<Borrowed>,
+    connection: Option<Pooled>,
 }
 
 impl Transaction {
@@ -108,8 +113,7 @@ impl Transaction {
         let mut connection = pool.borrow().await?;
         connection.in_transaction = true;
         let transaction = Self { pool: pool.clone(), connection: Some(connection) };
-        let begin =
-            transaction.connection()?.script("begin isolation level repeatable read read only");
+        let begin = transaction.connection()?.begin_frozen();
         // The driver sends statements in the order in which they are first polled.
         let (begun, first) = tokio::join!(biased; begin, transaction.query(sql, params));
         begun?;
@@ -120,9 +124,9 @@ impl Transaction {
         Ok(self.connection()?.query(sql, params).await?)
     }
 
-    fn connection(&self) -> Result<&Borrowed, StoreError> {
+    fn connection(&self) -> Result<&Pooled, StoreError> {
         self.pool.check_open()?;
-        self.connection.as_ref().filter(|connection| !connection.is_spoiled()).ok_or_else(|| {
+        self.connection.as_ref().filter(|connection| !connection.is_broken()).ok_or_else(|| {
             StoreErrorKind::Unavailable
                 .because("a view's frozen state has expired, or lost its connection to PostgreSQL")
         })
@@ -134,9 +138,9 @@ impl Drop for Transaction {
         let Some(mut connection) = self.connection.take() else { return };
         let pool = self.pool.clone();
         // Ending the connection ends the transaction too.
-        let Ok(runtime) = Handle::try_current() else { return drop(Borrowed::take(connection)) };
+        let Ok(runtime) = Handle::try_current() else { return drop(Pooled::take(connection)) };
         runtime.spawn(async move {
-            if !connection.is_spoiled() && connection.script("rollback").await.is_ok() {
+            if !connection.is_broken() && connection.script("rollback").await.is_ok() {
                 connection.in_transaction = false;
             }
             pool.give_back(connection);

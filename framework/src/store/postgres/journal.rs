@@ -1,77 +1,62 @@
-//! The journal: a row for each commit, and one statement for each group of appends.
+//! The journal: a row for each commit.
 
 use async_trait::async_trait;
-use foldhash::{HashSet, HashSetExt};
 use tokio_postgres::Row;
 
-use super::connection::Params;
-use super::failure::{Failure, Fate, column, number, only, text};
-use super::{PAGE_BYTES, PAGE_LENGTH, Postgres, bigint};
+use super::error::{column, number, only, text};
+use super::load::{load, load_one};
+use super::sql::Params;
+use super::{PAGE_BYTES, PAGE_LENGTH, Postgres, bigint, purge, schema};
 use crate::domain::{EntityKey, Position, Timestamp};
-use crate::store::{Append, Commit, Head, Journal, Outcome, Page, StoreError, Stored};
+use crate::store::{
+    Append, AtomicAppend, Capabilities, Commit, Head, Journal, Load, Loaded, Outcome, Page,
+    StoreError, Stored,
+};
 
 /// The most positions that one `read` passes over, so that a rare aggregate's stays short.
 const SCAN: i64 = 50_000;
 
-const APPEND: &str = "select base, conflicts from append_commits($1, $2, $3, $4, $5, $6, $7)";
+const END: &str = "
+    select position, time, aggregate, id from {schema}.commits order by position desc limit 1";
 
-const HEAD: &str = "
-    select version, position from commits where aggregate = $1 and id = $2
-    order by position + 0 desc limit 1";
+const SEEK: &str = "select {schema}.seek_commit($1) where {settings}";
 
-pub(super) const END: &str = "select coalesce(max(position), 0) from commits";
-
-// `octet_length` fetches no large value, so a page is measured before it is read.
-const HISTORY: &str = "
-    select position, version, body from (
-        select position, version, body, position + 0 as place,
-            sum(octet_length(body)) over (order by position + 0 rows unbounded preceding) as bytes
-        from commits where aggregate = $1 and id = $2 and position + 0 > $3::bigint
-        order by position + 0 limit $4
-    ) page where bytes - octet_length(body) < $5 order by place";
-
-// The journal's end comes last, in a row of its own. It is from the same snapshot as the commits,
-// or a reader could pass one that it has not seen.
+// The journal's end comes last, in a row of its own, with its time in place of a version. It is
+// from the same snapshot as the commits, or a reader could pass one that it has not seen.
 const READ: &str = "
     (select position, version, body, aggregate, id from (
         select *, sum(octet_length(body)) over (order by position rows unbounded preceding) as bytes
-        from commits
+        from {schema}.commits
         where position > $1 and position <= $2
             and (cardinality($3::bytea[]) = 0 or aggregate = any ($3))
         order by position limit $4
     ) page where bytes - octet_length(body) < $5 order by position)
     union all
-    select coalesce(max(position), 0), null, null, null, null from commits";
+    (select position, time, null::bytea, aggregate, id from {schema}.commits
+        order by position desc limit 1)";
 
 #[async_trait]
 impl Journal for Postgres {
     async fn append(&self, group: &[Append]) -> Vec<Outcome> {
-        if group.is_empty() {
-            return Vec::new();
-        }
-        self.append_group(group).await.unwrap_or_else(|Failure { error, fate }| {
-            let outcome = match fate {
-                Fate::Unsent | Fate::RolledBack(_) => Outcome::Refused(error),
-                Fate::Unknown => Outcome::Unknown(error),
-            };
-            vec![outcome; group.len()]
-        })
+        self.append_group(group).await
+    }
+
+    async fn append_atomic(&self, group: &[AtomicAppend]) -> Vec<Outcome> {
+        self.append_group(group).await
     }
 
     async fn head(&self, entity: &EntityKey) -> Result<Head, StoreError> {
-        let (aggregate, id) = (entity.aggregate().as_bytes(), entity.id().as_bytes());
-        match self.calls.query(HEAD, &[&aggregate, &id]).await?.first() {
-            Some(last) => Ok(Head::new(number(last, 0)?, position(last, 1)?)),
-            None => Ok(Head::default()),
-        }
+        Ok(load_one(&self.calls, Load::new(entity.clone(), Position::START, 0)).await?.head)
     }
 
     async fn end(&self) -> Result<Position, StoreError> {
-        position(only(&self.calls.query(END, &[]).await?)?, 0)
+        let last = self.calls.query(END, &[]).await?;
+        last.first()
+            .map_or(Ok(Position::START), |row| self.calls.witness().saw_in(row, [0, 1, 2, 3]))
     }
 
     async fn seek(&self, time: Timestamp) -> Result<Position, StoreError> {
-        position(only(&self.calls.query("select seek_commit($1)", &[&time.as_micros()]).await?)?, 0)
+        position(only(&self.calls.query(SEEK, &[&time.as_micros()]).await?)?, 0)
     }
 
     async fn history(
@@ -79,11 +64,11 @@ impl Journal for Postgres {
         entity: &EntityKey,
         after: Position,
     ) -> Result<Vec<Stored>, StoreError> {
-        let (aggregate, id) = (entity.aggregate().as_bytes(), entity.id().as_bytes());
-        let params: Params =
-            &[&aggregate, &id, &bigint(after.get()), &bigint(PAGE_LENGTH), &PAGE_BYTES];
-        let rows = self.calls.query(HISTORY, params).await?;
-        rows.iter().map(|row| stored(entity.clone(), row)).collect()
+        Ok(load_one(&self.calls, Load::new(entity.clone(), after, u64::MAX)).await?.commits)
+    }
+
+    async fn load(&self, group: &[Load]) -> Vec<Result<Loaded, StoreError>> {
+        load(&self.calls, group).await
     }
 
     async fn read(
@@ -104,7 +89,7 @@ impl Journal for Postgres {
                     bytes += bigint(body.len());
                     commits.push(stored(EntityKey::new(text(row, 3)?, text(row, 4)?), row)?);
                 }
-                None => end = position(row, 0)?,
+                None => end = self.calls.witness().saw_in(row, [0, 1, 3, 4])?,
             }
         }
         let through = match commits.len() == limit || bytes >= PAGE_BYTES {
@@ -118,81 +103,20 @@ impl Journal for Postgres {
         self.wait_for(self.signals.end_above(after)).await;
     }
 
+    async fn raise_format(&self, format: u32) -> Result<(), StoreError> {
+        schema::raise_format(&self.calls, format).await
+    }
+
+    async fn purge(&self, tombstones: &[(EntityKey, Position)]) -> Result<(), StoreError> {
+        purge::purge(&self.calls, tombstones).await
+    }
+
+    fn capabilities(&self) -> Capabilities {
+        Capabilities { grouped_loads: true, format_upgrades: true, atomic_appends: true }
+    }
+
     async fn close(&self) {
         self.shut();
-    }
-}
-
-impl Postgres {
-    async fn append_group(&self, group: &[Append]) -> Result<Vec<Outcome>, Failure> {
-        // The server checks all appends against the journal as it was before any of them, so the
-        // later of two rivals is not sent: whether or not the first is stored, it conflicts.
-        let mut heads = HashSet::with_capacity(group.len());
-        let mut columns = Columns::default();
-        let offsets = Vec::from_iter(group.iter().map(|append| {
-            heads.insert((&append.entity, append.expected.position)).then(|| columns.push(append))
-        }));
-
-        let rows = self.appends.query(APPEND, &columns.params()).await?;
-        let answer = only(&rows).and_then(|row| Ok((number(row, 0)?, column::<Vec<i32>>(row, 1)?)));
-        let (base, conflicts) = answer.map_err(|error| Failure { error, fate: Fate::Unknown })?;
-
-        let mut end = None;
-        let outcome = |(append, offset): (&Append, Option<i32>)| match offset {
-            Some(offset) if !conflicts.contains(&offset) => {
-                let first = base + u64::from(offset.unsigned_abs()) + 1;
-                let positions = (first..).take(append.commits.len()).map(Position::new);
-                let positions: Vec<_> = positions.collect();
-                end = positions.last().copied();
-                Outcome::Committed(positions)
-            }
-            _ => Outcome::Conflict,
-        };
-        let outcomes = group.iter().zip(offsets).map(outcome).collect();
-        if let Some(end) = end {
-            self.signals.appended(end);
-        }
-        Ok(outcomes)
-    }
-}
-
-/// The arguments of `append_commits`.
-#[derive(Default)]
-struct Columns<'a> {
-    appends: Vec<i32>,
-    aggregates: Vec<&'a [u8]>,
-    ids: Vec<&'a [u8]>,
-    expected: Vec<Option<i64>>,
-    versions: Vec<i64>,
-    times: Vec<i64>,
-    bodies: Vec<Vec<u8>>,
-}
-
-impl<'a> Columns<'a> {
-    /// Adds an append, and gives its number: the count of commits before it.
-    fn push(&mut self, append: &'a Append) -> i32 {
-        // The driver refuses to send a longer array.
-        let offset = i32::try_from(self.bodies.len()).unwrap_or(i32::MAX);
-        let mut expected = Some(bigint(append.expected.position.get()));
-        let mut version = append.expected.version;
-        for commit in &append.commits {
-            version += commit.event_count();
-            let mut body = Vec::with_capacity(commit.size());
-            commit.encode(&mut body);
-            self.appends.push(offset);
-            self.aggregates.push(append.entity.aggregate().as_bytes());
-            self.ids.push(append.entity.id().as_bytes());
-            self.expected.push(expected.take());
-            self.versions.push(bigint(version));
-            self.times.push(commit.time().as_micros());
-            self.bodies.push(body);
-        }
-        offset
-    }
-
-    fn params(&self) -> [&(dyn tokio_postgres::types::ToSql + Sync); 7] {
-        let Self { appends, aggregates, ids, expected, versions, times, bodies } = self;
-        [appends, aggregates, ids, expected, versions, times, bodies]
     }
 }
 
@@ -201,7 +125,7 @@ pub(super) fn position(row: &Row, index: usize) -> Result<Position, StoreError> 
 }
 
 /// The commit in a row that starts with its position, version and body.
-fn stored(entity: EntityKey, row: &Row) -> Result<Stored, StoreError> {
+pub(super) fn stored(entity: EntityKey, row: &Row) -> Result<Stored, StoreError> {
     let position = position(row, 0)?;
     let commit = Commit::decode(&mut column(row, 2)?)
         .map_err(|error| error.kind().because(format_args!("at position {position}, {error}")))?;

@@ -9,9 +9,9 @@ use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
 
 use super::bigint;
-use super::connection::Params;
 use super::pool::Pool;
 use super::rows::{GET, fetched};
+use super::sql::Params;
 use crate::store::{Fetched, StoreError, StoreErrorKind, TableId};
 
 /// So many rows of the largest size still fit the server's limit of 1 GB for an answer.

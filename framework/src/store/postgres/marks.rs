@@ -1,26 +1,63 @@
-//! Marks: a row each, swapped by one conditional statement.
+//! Marks: a row each, swapped by one conditional statement. Concurrent calls share statements.
 
 use async_trait::async_trait;
 
 use super::Postgres;
-use super::connection::Params;
-use super::failure::{column, text};
+use super::batcher::numbered;
+use super::error::{column, only, text};
+use super::pool::Pool;
+use super::sql::Params;
 use crate::store::{Marks, StoreError, Swap};
 
-const GET: &str = "select value from marks where name = $1";
-const LIST: &str = "select name, value from marks where name >= $1 and name < $2 order by name";
+const GET: &str = "
+    select array(
+        select (select value from {schema}.marks where name = sought)
+        from unnest($1::bytea[]) with ordinality names (sought, n) order by n
+    )";
+const LIST: &str =
+    "select name, value from {schema}.marks where name >= $1 and name < $2 order by name";
 
 // Each of these gives a row if the swap was done.
-const KEEP_ABSENT: &str = "select where not exists (select from marks where name = $1)";
-const INSERT: &str = "insert into marks values ($1, $2) on conflict do nothing returning true";
-const UPDATE: &str = "update marks set value = $3 where name = $1 and value = $2 returning true";
-const DELETE: &str = "delete from marks where name = $1 and value = $2 returning true";
+const KEEP_ABSENT: &str = "select where not exists (select from {schema}.marks where name = $1)";
+const INSERT: &str = "
+    insert into {schema}.marks select $1, $2 where {settings}
+    on conflict do nothing returning true";
+const UPDATE: &str = "
+    update {schema}.marks set value = $3 where name = $1 and value = $2 and {settings}
+    returning true";
+const DELETE: &str = "
+    delete from {schema}.marks where name = $1 and value = $2 and {settings} returning true";
+
+// It waits for no lock, so one mark cannot hold up the others.
+const UPDATE_MANY: &str = "
+    update {schema}.marks set value = swap.new
+    from unnest($1::bytea[], $2::bytea[], $3::bytea[]) with ordinality swap (name, seen, new, n)
+    where marks.name = swap.name and marks.value = swap.seen and marks.name = any (array(
+        select name from {schema}.marks where name = any ($1) for no key update skip locked
+    )) and {settings}
+    returning swap.n";
+
+/// A mark's name, the value that was seen, and the new one.
+pub(super) type Update = [Vec<u8>; 3];
+
+pub(super) async fn read(
+    pool: Pool,
+    names: Vec<Vec<u8>>,
+) -> Result<Vec<Option<Vec<u8>>>, StoreError> {
+    column(only(&pool.query(GET, &[&names]).await?)?, 0)
+}
+
+/// Says which updates it made. Each of the others has changed nothing, and may be tried alone.
+pub(super) async fn update(pool: Pool, updates: Vec<Update>) -> Result<Vec<bool>, StoreError> {
+    let [names, seen, new] =
+        [0, 1, 2].map(|part| Vec::from_iter(updates.iter().map(|it| &it[part])));
+    numbered(&pool.query(UPDATE_MANY, &[&names, &seen, &new]).await?, updates.len())
+}
 
 #[async_trait]
 impl Marks for Postgres {
     async fn get(&self, name: &str) -> Result<Option<Vec<u8>>, StoreError> {
-        let rows = self.calls.query(GET, &[&name.as_bytes()]).await?;
-        rows.first().map(|row| column(row, 0)).transpose()
+        self.mark_reads.call(name.into()).await
     }
 
     async fn list(&self, prefix: &str) -> Result<Vec<(String, Vec<u8>)>, StoreError> {
@@ -37,6 +74,11 @@ impl Marks for Postgres {
         new: Option<&[u8]>,
     ) -> Result<Swap, StoreError> {
         let name = name.as_bytes();
+        if let (Some(seen), Some(new)) = (seen, new)
+            && self.mark_updates.call([name, seen, new].map(Vec::from)).await?
+        {
+            return Ok(Swap::Done);
+        }
         let (sql, params): (_, Params) = match (&seen, &new) {
             (None, None) => (KEEP_ABSENT, &[&name]),
             (None, Some(_)) => (INSERT, &[&name, &new]),

@@ -1,58 +1,98 @@
 //! The store on PostgreSQL, which any number of nodes can share.
 //!
 //! Every write is one statement, so no lock is held while the server waits for a node to send the
-//! next. `schema.sql` has the tables, and the functions behind those statements.
+//! next. `schema.sql` has the tables, and the functions behind those statements. `sql.rs` says how
+//! they do without the session's settings.
 
+mod append;
+mod batcher;
+mod checkpoints;
 mod connection;
-mod failure;
+mod connector;
+mod error;
 mod frozen;
+mod hosts;
 mod journal;
+mod listener;
+mod load;
 mod lookups;
 mod marks;
 mod pool;
+mod pooler;
+mod purge;
 mod rows;
 mod schema;
 mod settings;
 mod signals;
 mod snapshots;
+mod sql;
 mod sweeper;
 mod tls;
+mod vault;
+mod witness;
 
 use std::sync::Arc;
 
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
-use self::connection::Connector;
+use self::batcher::Batcher;
+use self::connector::Connector;
 use self::lookups::Lookups;
 use self::pool::Pool;
 use self::settings::Settings;
 use self::signals::Signals;
-use super::{Sharing, Store, StoreError};
+use self::vault::PostgresVault;
+use super::location::Password;
+use super::{CheckpointRequests, Sharing, Store, StoreError, TableId};
 
 /// Opens the store at `url`, first making it if `create` is set and it is not there.
-pub(super) async fn open(url: &str, create: bool) -> Result<Store, StoreError> {
-    let connector = Arc::new(Connector::new(Settings::parse(url)?).await?);
+pub(super) async fn open(
+    url: &str,
+    create: bool,
+    password: Option<Password>,
+) -> Result<Store, StoreError> {
+    let mut settings = Settings::parse(url)?;
+    let listener = match settings.listener.take() {
+        Some(own) => {
+            let (namespace, call_timeout) = (settings.namespace.clone(), settings.call_timeout);
+            let settings = Settings { namespace, call_timeout, ..*own };
+            Some(Connector::new(settings, password.clone()).await?)
+        }
+        None => None,
+    };
+    let connector = Connector::new(settings, password).await?;
     let (connection, notifications) = connector.connect().await?;
     schema::ensure(&connection, &connector.settings, create).await?;
 
     let size = connector.settings.pool_size;
     let half = (size / 2).max(2);
-    let calls = Pool::new(&connector, size)?;
+    let (calls, advances) = (Pool::new(&connector, size)?, Pool::new(&connector, half)?);
+    let requests = CheckpointRequests::new();
     let store = Postgres {
         // Appends take turns on the server. The second is for a resend beside a slow one.
         appends: Pool::new(&connector, 2)?,
-        advances: Pool::new(&connector, half)?,
+        checkpoints: Batcher::start(&calls, checkpoints::read),
+        skips: Batcher::start(&advances, checkpoints::skip),
+        mark_reads: Batcher::start(&calls, marks::read),
+        mark_updates: Batcher::start(&calls, marks::update),
+        advances,
         lookups: Lookups::new(calls.clone()),
         calls,
         freezes: Pool::new(&connector, half)?,
-        signals: Arc::default(),
+        signals: Arc::new(Signals::new(requests.clone())),
         removals: Arc::default(),
         closed: CancellationToken::new(),
     };
-    store.run(store.signals.clone().exchange(connector, connection, notifications));
+    let failure = Some(connector.witness.failure());
+    store.run(store.signals.clone().run(connector, (connection, notifications)));
+    if let Some(listener) = listener {
+        store.run(store.signals.clone().run_listener(listener));
+    }
     store.run(sweeper::sweep(store.calls.clone(), store.removals.clone()));
-    Ok(Store::new(Arc::new(store), Sharing::Everything))
+    let vault = Arc::new(PostgresVault::new(store.calls.clone()));
+    let store = Store::new(Arc::new(store), Sharing::Everything);
+    Ok(Store { vault, checkpoint_requests: Some(requests), failure, ..store }.spawning_calls())
 }
 
 /// The pools are apart so that no crowd of readers can leave appends without a connection, and
@@ -64,6 +104,10 @@ struct Postgres {
     /// For every other single statement.
     calls: Pool,
     lookups: Lookups,
+    checkpoints: Batcher<TableId, checkpoints::Found>,
+    skips: Batcher<checkpoints::Skip, bool>,
+    mark_reads: Batcher<Vec<u8>, Option<Vec<u8>>>,
+    mark_updates: Batcher<marks::Update, bool>,
     /// For the transactions of frozen tables.
     freezes: Pool,
     signals: Arc<Signals>,

@@ -7,8 +7,11 @@ use deadpool::managed::{self, Metrics, PoolError, QueueMode, RecycleError, Recyc
 use tokio_postgres::Row;
 use tokio_postgres::error::SqlState;
 
-use super::connection::{Connection, Connector, Params};
-use super::failure::{Failure, Fate};
+use super::connection::Connection;
+use super::connector::Connector;
+use super::error::{Execution, QueryError};
+use super::sql::Params;
+use super::witness::Witness;
 use crate::store::{StoreError, StoreErrorKind};
 
 /// Ends this role's sessions that have written to the store and wait for the end of that very
@@ -19,16 +22,16 @@ const END_FROZEN_SENDERS: &str = "
         and state = 'active' and wait_event = 'ClientRead' and query_start < now() - interval '1s'
         and pid in (
             select pid from pg_locks join pg_class on pg_class.oid = relation
-            where relnamespace = (select oid from pg_namespace where nspname = current_schema())
+            where relnamespace = '{schema}'::regnamespace
         )";
 
 /// A connection that goes back to its pool when dropped.
-pub(super) type Borrowed = managed::Object<Manager>;
+pub(super) type Pooled = managed::Object<Manager>;
 
 #[derive(Clone)]
 pub(super) struct Pool {
     connections: managed::Pool<Manager>,
-    patience: Duration,
+    timeout: Duration,
 }
 
 impl Pool {
@@ -39,23 +42,34 @@ impl Pool {
             .queue_mode(QueueMode::Lifo)
             .build()
             .map_err(|error| StoreErrorKind::Unusable.because(error))?;
-        Ok(Self { connections, patience: connector.settings.call_timeout })
+        Ok(Self { connections, timeout: connector.settings.call_timeout })
+    }
+
+    pub fn witness(&self) -> &Witness {
+        &self.connections.manager().0.witness
     }
 
     /// Runs one statement as a transaction of its own.
-    pub async fn query(&self, sql: &'static str, params: Params<'_>) -> Result<Vec<Row>, Failure> {
-        self.query_on(self.borrow().await.map_err(Failure::unsent)?, sql, params).await
+    pub async fn query(
+        &self,
+        sql: &'static str,
+        params: Params<'_>,
+    ) -> Result<Vec<Row>, QueryError> {
+        self.query_on(self.borrow().await.map_err(QueryError::unsent)?, sql, params).await
     }
 
     /// The same on a borrowed connection, which it gives back.
     pub async fn query_on(
         &self,
-        connection: Borrowed,
+        connection: Pooled,
         sql: &'static str,
         params: Params<'_>,
-    ) -> Result<Vec<Row>, Failure> {
+    ) -> Result<Vec<Row>, QueryError> {
         let result = connection.query(sql, params).await;
-        if let Err(Failure { fate: Fate::RolledBack(SqlState::LOCK_NOT_AVAILABLE), .. }) = &result
+        if let Err(QueryError {
+            execution: Execution::RolledBack(SqlState::LOCK_NOT_AVAILABLE),
+            ..
+        }) = &result
             && connection.query(END_FROZEN_SENDERS, &[]).await.is_ok_and(|ended| !ended.is_empty())
         {
             tracing::warn!("ended the session of a node that froze while it held a lock");
@@ -64,25 +78,28 @@ impl Pool {
         result
     }
 
-    pub async fn borrow(&self) -> Result<Borrowed, StoreError> {
+    pub async fn borrow(&self) -> Result<Pooled, StoreError> {
         let unavailable = StoreErrorKind::Unavailable;
-        match tokio::time::timeout(self.patience, self.connections.get()).await {
+        match tokio::time::timeout(self.timeout, self.connections.get()).await {
             Ok(Ok(connection)) => Ok(connection),
             Ok(Err(PoolError::Closed)) => Err(closed()),
-            // These settings have worked before, so even a refused login can be mended.
+            Ok(Err(PoolError::Backend(error))) if error.kind() == StoreErrorKind::Closed => {
+                Err(error)
+            }
+            // These settings have worked before, so even a refused login can be fixed.
             Ok(Err(PoolError::Backend(error))) => Err(unavailable.because(error)),
             Ok(Err(error)) => Err(unavailable.because(error)),
             Err(_) => Err(unavailable.because(format_args!(
                 "no connection to PostgreSQL was to be had within {:?}",
-                self.patience
+                self.timeout
             ))),
         }
     }
 
     /// If the connection was lost, the idle ones go too: each might take a timeout to say so.
-    pub fn give_back(&self, connection: Borrowed) {
-        if connection.is_spoiled() {
-            drop(Borrowed::take(connection));
+    pub fn give_back(&self, connection: Pooled) {
+        if connection.is_broken() {
+            drop(Pooled::take(connection));
             self.drop_idle();
         }
     }
@@ -117,7 +134,7 @@ impl managed::Manager for Manager {
     }
 
     async fn recycle(&self, connection: &mut Connection, _: &Metrics) -> RecycleResult<StoreError> {
-        match connection.is_spoiled() || connection.in_transaction {
+        match connection.is_broken() || connection.in_transaction {
             true => Err(RecycleError::message("lost, or left in a transaction")),
             false => Ok(()),
         }

@@ -3,38 +3,38 @@
 use async_trait::async_trait;
 use tokio_postgres::Row;
 
-use super::connection::Params;
-use super::failure::{Failure, Fate, column, damaged, number, text};
+use super::checkpoints::{Skip, checkpoints};
+use super::error::{column, number, text};
+use super::sql::Params;
 use super::{Postgres, bigint, frozen};
-use crate::domain::{Position, Slice, Slices};
+use crate::domain::{Position, Slices};
 use crate::store::{
     Advance, Change, Checkpoints, Fetched, Frozen, IndexEntry, Rows, StoreError, Swap, Table,
     TableId, TableSpec,
 };
 
-/// What `advance_view` raises when its compare-and-swap fails.
-const STALE: &str = "EF001";
-
 const TABLES: &str =
-    "select starts, positions, id, name, generation, description from views order by id";
+    "select starts, positions, id, name, generation, description from {schema}.views order by id";
 
 // The lock makes ids show in the order in which they are drawn.
 const CREATE: &str = "
-    with turn as (select from evenfold for update)
-    insert into views (name, generation, description) select $1, $2, $3 from turn
+    with turn as (select from {schema}.evenfold where {settings} for update)
+    insert into {schema}.views (name, generation, description) select $1, $2, $3 from turn
     on conflict (name, generation) do nothing";
 
 const REMOVE: &str = "
-    with gone as (delete from views where id = $1 returning id)
-    insert into removed_views select id from gone";
+    with gone as (delete from {schema}.views where id = $1 and {settings} returning id)
+    insert into {schema}.removed_views select id from gone";
 
 pub(super) const GET: &str = "
     select starts, positions, array(
-        select (select value from view_rows where view = $1 and key = sought)
+        select (select value from {schema}.view_rows where view = $1 and key = sought)
         from unnest($2::bytea[]) with ordinality keys (sought, n) order by n
-    ) from views where id = $1";
+    ) from {schema}.views where id = $1";
 
-const ADVANCE: &str = "select advance_view($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13)";
+const ADVANCE: &str = "
+    select {schema}.advance_view($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13)
+    where {settings}";
 
 #[async_trait]
 impl Rows for Postgres {
@@ -62,6 +62,10 @@ impl Rows for Postgres {
 
     async fn get(&self, table: TableId, keys: &[Vec<u8>]) -> Result<Option<Fetched>, StoreError> {
         match keys {
+            [] => {
+                let found = self.checkpoints.call(table).await??;
+                Ok(found.map(|checkpoints| Fetched::new(checkpoints, Vec::new())))
+            }
             [key] => self.lookups.get(table, key.clone()).await,
             _ => fetched(&self.calls.query(GET, &[&bigint(table.0), &keys]).await?),
         }
@@ -73,6 +77,14 @@ impl Rows for Postgres {
 
     async fn commit(&self, table: TableId, advance: Advance) -> Result<Swap, StoreError> {
         let Advance { slices, from, to, changes } = advance;
+        let lowest = from.lowest(slices);
+        if changes.is_empty()
+            && lowest == from.highest(slices)
+            && self.skips.call(Skip { table, slices, from: lowest, to }).await?
+        {
+            self.signals.changed(table);
+            return Ok(Swap::Done);
+        }
         let (seen, new) = (runs(&from, slices), runs(&from.raised(slices, to), slices));
         let (rows, entries) = edits(changes);
         let params: Params = &[
@@ -95,23 +107,25 @@ impl Rows for Postgres {
                 self.signals.changed(table);
                 Ok(Swap::Done)
             }
-            Err(Failure { fate: Fate::RolledBack(why), .. }) if why.code() == STALE => {
-                Ok(Swap::Stale)
-            }
-            Err(failure) => Err(failure.error),
+            Err(failed) if failed.is_stale() => Ok(Swap::Stale),
+            Err(failed) => Err(failed.error),
         }
     }
 
     async fn wait(&self, table: TableId, seen: &Checkpoints) {
         // Listening starts before looking, so that no change falls between the two.
         let change = self.signals.next_change(table);
-        self.wait_for(async {
-            match Rows::get(self, table, &[]).await {
-                Ok(now) if now.as_ref().is_none_or(|now| now.checkpoints != *seen) => {}
-                _ => change.await,
+        match self.checkpoints.call(table).await.flatten() {
+            Ok(now) if now.as_ref() != Some(seen) => {}
+            Ok(_) => {
+                tokio::select! {
+                    () = change => {}
+                    () = self.signals.polled_other_than(table, seen) => {}
+                    () = self.closed.cancelled() => {}
+                }
             }
-        })
-        .await;
+            Err(_) => self.wait_for(change).await,
+        }
     }
 
     async fn close(&self) {
@@ -162,22 +176,4 @@ fn runs(checkpoints: &Checkpoints, slices: Slices) -> (Vec<i32>, Vec<i64>) {
 /// The result of [`GET`].
 pub(super) fn fetched(rows: &[Row]) -> Result<Option<Fetched>, StoreError> {
     rows.first().map(|row| Ok(Fetched::new(checkpoints(row)?, column(row, 2)?))).transpose()
-}
-
-/// The checkpoints in a row that starts with `starts` and `positions`.
-fn checkpoints(row: &Row) -> Result<Checkpoints, StoreError> {
-    let (starts, positions): (Vec<i32>, Vec<i64>) = (column(row, 0)?, column(row, 1)?);
-    let run = |(&start, &position): (&i32, &i64)| {
-        let start = u16::try_from(start).ok().filter(|&start| start <= Slice::COUNT)?;
-        Some((start, Position::new(position.try_into().ok()?)))
-    };
-    let runs: Option<Vec<_>> = starts.iter().zip(&positions).map(run).collect();
-    let runs = runs
-        .filter(|runs| runs.is_sorted() && starts.len() == positions.len())
-        .ok_or_else(|| damaged("a view's checkpoints are out of order"))?;
-    let ends = runs.iter().map(|run| run.0).chain([Slice::COUNT]);
-    Ok(Checkpoints::from_fn(ends, |slice| {
-        let begun = &runs[..runs.partition_point(|run| run.0 <= slice)];
-        begun.last().map_or(Position::START, |run| run.1)
-    }))
 }

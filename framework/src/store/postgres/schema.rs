@@ -1,11 +1,12 @@
-//! Finds the store in its schema, or makes it.
+//! Finds the store in its schema or makes it, and keeps its format.
 
 use super::connection::Connection;
-use super::failure::{column, only};
+use super::error::{column, only};
+use super::pool::Pool;
 use super::settings::Settings;
-use crate::store::{FORMAT, StoreError, StoreErrorKind};
+use crate::store::{StoreError, StoreErrorKind, format};
 
-/// Makes sure that the namespace holds a store of this release's format.
+/// Makes sure that the namespace holds a store that this release can read.
 pub(super) async fn ensure(
     connection: &Connection,
     settings: &Settings,
@@ -21,18 +22,32 @@ pub(super) async fn ensure(
         // indexes hold the others up until it has committed, and then fail them.
         let made = connection.script(&creation(namespace, &found)).await;
         found = look(connection, namespace).await?;
-        if let (Err(failure), Found::Nothing | Found::Schema) = (made, &found) {
-            let error = failure.error;
+        if let (Err(failed), Found::Nothing | Found::Schema) = (made, &found) {
+            let error = failed.error;
             return Err(error.kind().because(format_args!("{place} cannot be set up: {error}")));
         }
     }
     match found {
-        Found::Store { format } if format == i64::from(FORMAT) => warn_if_unsafe(connection).await,
-        Found::Store { format } => Err(unusable(format!(
-            "has format {format}, and this release reads only {FORMAT}: use a newer release"
-        ))),
+        Found::Store { format } => {
+            format::readable(format).map_err(|reason| unusable(reason.to_string()))?;
+            warn_if_unsafe(connection).await
+        }
         Found::Nothing | Found::Schema => Err(unusable("holds no store".to_owned())),
     }
+}
+
+pub(super) async fn raise_format(pool: &Pool, to: u32) -> Result<(), StoreError> {
+    // The lock waits for a rival's update, so the format that comes back is the latest.
+    const RAISE: &str = "
+        with raised as (
+            update {schema}.evenfold set format = $1 where format < $1 and {settings}
+            returning format
+        )
+        select coalesce((table raised), (select format from {schema}.evenfold for share))";
+    let rows = pool.query(RAISE, &[&i64::from(format::check_target(to)?)]).await?;
+    format::readable(column(only(&rows)?, 0)?).map(drop).map_err(|reason| {
+        StoreErrorKind::Unusable.because(format_args!("the PostgreSQL store {reason}"))
+    })
 }
 
 enum Found {
@@ -53,7 +68,7 @@ async fn look(connection: &Connection, namespace: &str) -> Result<Found, StoreEr
     if !column::<bool>(schema, 0)? {
         return Ok(Found::Schema);
     }
-    let formats = connection.query("select format from evenfold", &[]).await?;
+    let formats = connection.query("select format from {schema}.evenfold", &[]).await?;
     Ok(Found::Store { format: column(only(&formats)?, 0)? })
 }
 
@@ -63,7 +78,13 @@ fn creation(namespace: &str, found: &Found) -> String {
         Found::Nothing => format!(r#"create schema if not exists "{namespace}";"#),
         _ => String::new(),
     };
-    format!("{schema}\n{}\ninsert into evenfold values ({FORMAT})", include_str!("schema.sql"))
+    let tables = include_str!("schema.sql");
+    format!(
+        r#"{schema} set local search_path = "{namespace}";
+        {tables}
+        insert into evenfold values ({})"#,
+        format::FIRST
+    )
 }
 
 /// No session can override `fsync`, and a throwaway server may have it off on purpose.

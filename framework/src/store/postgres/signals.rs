@@ -7,70 +7,95 @@
 use std::collections::BTreeSet;
 use std::convert::Infallible;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
+use futures::future::Either;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, broadcast, watch};
-use tokio::time::sleep;
-use xxhash_rust::xxh3::xxh3_64;
+use tokio::time::{sleep, timeout};
 
-use super::connection::{Connection, Connector, Notifications};
-use super::failure::{column, only};
-use super::journal::{END, position};
+use super::bigint;
+use super::checkpoints::{ByTable, by_table};
+use super::connection::{Connection, Notifications};
+use super::connector::Connector;
+use super::error::column;
+use super::listener::{channel, reconnect, subscribe};
+use super::witness::Witness;
 use crate::domain::Position;
-use crate::store::{StoreError, StoreErrorKind, TableId};
+use crate::store::{CheckpointRequests, Checkpoints, StoreError, StoreErrorKind, TableId};
 
 /// The longest that anyone waits before looking again.
 pub(super) const POLL: Duration = Duration::from_secs(1);
 
+/// Behind a pooler, polls are all that a node learns from.
+const POLL_WITHOUT_LISTENING: Duration = Duration::from_millis(100);
+
 /// The pause after an announcement, in which a busy node's next writes gather.
 const GATHER: Duration = Duration::from_millis(2);
 
-const FIRST_RETRY: Duration = Duration::from_millis(50);
-const LONGEST_RETRY: Duration = Duration::from_secs(2);
+const ANNOUNCE: &str = "
+    select pg_notify($1, payload)
+    from unnest($2::text[]) payload, set_config('synchronous_commit', 'off', true)";
 
-const ANNOUNCE: &str = "select pg_notify($1, payload) from unnest($2::text[]) payload";
+/// All that anyone waits for: each table's checkpoints, and in a row without any, the journal's
+/// end. That row also says whether a commit that was seen before is still there.
+const POLL_ALL: &str = "
+    select starts, positions, id, null::bigint, null::bool, null::bytea, null::bytea
+    from {schema}.views
+    union all (
+        select null::integer[], null::bigint[], position, time,
+            exists (select from {schema}.commits where position = $1 and time = $2),
+            aggregate, id
+        from {schema}.commits order by position desc limit 1
+    )";
 
 pub(super) struct Signals {
     /// The journal's end, as far as this node has heard.
     end: watch::Sender<Position>,
     /// A table that changed, or `None` if any may have.
     changes: broadcast::Sender<Option<TableId>>,
-    untold: Mutex<News>,
+    /// Every table's checkpoints at the last poll.
+    polled: watch::Sender<ByTable>,
+    pending: Mutex<Pending>,
     wrote: Notify,
+    /// Whether a connection to the `listen_url` is listening.
+    pub has_listener: AtomicBool,
+    requests: CheckpointRequests,
 }
 
 /// What this node has written and not yet announced.
 #[derive(Default)]
-struct News {
+struct Pending {
     end: Option<Position>,
     tables: BTreeSet<TableId>,
 }
 
-impl Default for Signals {
-    fn default() -> Self {
+impl Signals {
+    pub fn new(requests: CheckpointRequests) -> Self {
         Self {
             end: watch::Sender::default(),
             changes: broadcast::Sender::new(256),
-            untold: Mutex::default(),
+            polled: watch::Sender::default(),
+            pending: Mutex::default(),
             wrote: Notify::new(),
+            has_listener: AtomicBool::new(false),
+            requests,
         }
     }
-}
 
-impl Signals {
     /// This node has appended through `end`.
     pub fn appended(&self, end: Position) {
         self.raise_end(end);
-        let mut untold = self.untold.lock();
-        untold.end = untold.end.max(Some(end));
+        let mut pending = self.pending.lock();
+        pending.end = pending.end.max(Some(end));
         self.wrote.notify_one();
     }
 
     /// This node has advanced or removed the table.
     pub fn changed(&self, table: TableId) {
         self.changes.send(Some(table)).ok();
-        self.untold.lock().tables.insert(table);
+        self.pending.lock().tables.insert(table);
         self.wrote.notify_one();
     }
 
@@ -84,40 +109,57 @@ impl Signals {
         async move { while matches!(changes.recv().await, Ok(Some(other)) if other != table) {} }
     }
 
-    /// Listens and announces for good, on this connection and then on its replacements.
-    pub async fn exchange(
+    /// Ends when a poll finds the table other than `seen`, or is overdue.
+    pub async fn polled_other_than(&self, table: TableId, seen: &Checkpoints) {
+        let mut polled = self.polled.subscribe();
+        while timeout(2 * POLL, polled.changed()).await.is_ok()
+            && polled.borrow().get(&table).is_some_and(|now| now.as_ref() == Ok(seen))
+        {}
+    }
+
+    /// Announces and polls for good, on this connection and then on its replacements. It listens
+    /// there too, unless they lead to a pooler.
+    pub async fn run(
         self: Arc<Self>,
         connector: Arc<Connector>,
-        mut connection: Connection,
-        mut notifications: Notifications,
+        first: (Connection, Notifications),
     ) {
-        // Channels belong to the database, and a namespace may use up all the room in a name.
-        let channel = format!("evenfold_{:x}", xxh3_64(connector.settings.namespace.as_bytes()));
-        loop {
-            let Err(error) = self.converse(&channel, connection, notifications).await;
-            tracing::warn!(%error, "no longer listening to PostgreSQL; polling meanwhile");
-            (connection, notifications) = reconnect(&connector).await;
-            tracing::info!("connected to PostgreSQL again");
+        let (channel, mut connected) = (channel(&connector), Some(first));
+        while let Some((connection, notifications)) = connected {
+            let Err(error) =
+                self.run_session(&channel, &connector, connection, notifications).await;
+            tracing::warn!(%error, "lost the connection that watches PostgreSQL for changes");
+            connected = reconnect(&connector).await;
         }
     }
 
-    async fn converse(
+    async fn run_session(
         &self,
         channel: &str,
+        connector: &Connector,
         connection: Connection,
         notifications: Notifications,
     ) -> Result<Infallible, StoreError> {
-        connection.script(&format!("set synchronous_commit = off; listen {channel}")).await?;
-        let own = column(only(&connection.query("select pg_backend_pid()", &[]).await?)?, 0)?;
+        let listen = match connection.is_pooled {
+            true => Either::Left(std::future::pending()),
+            false => {
+                Either::Right(self.listen(notifications, subscribe(channel, &connection).await?))
+            }
+        };
         self.changes.send(None).ok();
         tokio::select! {
-            lost = self.hear(notifications, own) => lost,
+            lost = listen => lost,
             lost = self.announce(channel, &connection) => lost,
-            lost = self.poll(&connection) => lost,
+            lost = self.poll(&connection, &connector.witness) => lost,
         }
     }
 
-    async fn hear(&self, mut from: Notifications, own: i32) -> Result<Infallible, StoreError> {
+    /// Passes on what the session hears, except for what the process `own` has sent.
+    pub async fn listen(
+        &self,
+        mut from: Notifications,
+        own: i32,
+    ) -> Result<Infallible, StoreError> {
         while let Some(notification) = from.recv().await {
             if notification.process_id() == own {
                 continue;
@@ -126,51 +168,64 @@ impl Signals {
             match payload.map(|(topic, number)| (topic, number.parse())) {
                 Some(("end", Ok(end))) => self.raise_end(Position::new(end)),
                 Some(("table", Ok(id))) => drop(self.changes.send(Some(TableId(id)))),
-                _ => {}
+                _ => self.requests.receive(notification.payload()),
             }
         }
         Err(StoreErrorKind::Unavailable.because("PostgreSQL: connection closed"))
     }
 
     async fn announce(&self, channel: &str, to: &Connection) -> Result<Infallible, StoreError> {
+        let mut outgoing = self.requests.outgoing.subscribe();
         loop {
-            self.wrote.notified().await;
-            let News { end, tables } = std::mem::take(&mut *self.untold.lock());
+            let first = tokio::select! {
+                () = self.wrote.notified() => None,
+                request = outgoing.recv() => request.ok(),
+            };
+            let requests = first.into_iter().chain(std::iter::from_fn(|| outgoing.try_recv().ok()));
+            let requests = requests.map(|request| request.to_string());
+            let Pending { end, tables } = std::mem::take(&mut *self.pending.lock());
             let end = end.map(|end| format!("end {}", end.get()));
             let tables = tables.into_iter().map(|TableId(id)| format!("table {id}"));
-            let payloads: Vec<_> = tables.chain(end).collect();
-            to.query(ANNOUNCE, &[&channel, &payloads]).await?;
-            sleep(GATHER).await;
+            let payloads: Vec<_> = tables.chain(end).chain(requests).collect();
+            if !payloads.is_empty() {
+                to.query(ANNOUNCE, &[&channel, &payloads]).await?;
+                sleep(GATHER).await;
+            }
         }
     }
 
-    /// Also finds out when the connection has gone silent.
-    async fn poll(&self, connection: &Connection) -> Result<Infallible, StoreError> {
+    /// Also finds out when the connection has gone silent, and when commits have been lost.
+    async fn poll(
+        &self,
+        connection: &Connection,
+        witness: &Witness,
+    ) -> Result<Infallible, StoreError> {
         loop {
-            let believed = *self.end.borrow();
-            let end = position(only(&connection.query(END, &[]).await?)?, 0)?;
+            let (believed, seen) = (*self.end.borrow(), witness.newest());
+            let (at, time) = seen.map(|seen| (bigint(seen.position.get()), seen.micros)).unzip();
+            let rows = connection.query(POLL_ALL, &[&at, &time]).await?;
+            let (last, tables): (Vec<_>, Vec<_>) = rows
+                .into_iter()
+                .partition(|row| matches!(column::<Option<Vec<i32>>>(row, 0), Ok(None)));
+            if at.is_some() && !last.first().map_or(Ok(false), |row| column(row, 4))? {
+                // The guard tells a purge from a loss, and stops the store after the latter.
+                connection.script(&witness.guard()).await?;
+            }
+            self.polled.send_replace(by_table(&tables)?);
+            let end = last
+                .first()
+                .map_or(Ok(Position::START), |row| witness.saw_in(row, [2, 3, 5, 6]))?;
             if end < believed {
-                // The server went back to a backup, or the hint was false. No `wait` would wait.
+                // The hint was false, or its commit is lost. No `wait` would wait.
                 self.end.send_replace(end);
             }
             self.raise_end(end);
-            sleep(POLL).await;
+            let hears = !connection.is_pooled || self.has_listener.load(Relaxed);
+            sleep(if hears { POLL } else { POLL_WITHOUT_LISTENING }).await;
         }
     }
 
     fn raise_end(&self, to: Position) {
         self.end.send_if_modified(|end| std::mem::replace(end, to.max(*end)) < to);
-    }
-}
-
-async fn reconnect(connector: &Connector) -> (Connection, Notifications) {
-    let mut pause = FIRST_RETRY;
-    loop {
-        sleep(pause.mul_f64(0.5 + fastrand::f64())).await;
-        match connector.connect().await {
-            Ok(connected) => return connected,
-            Err(error) => tracing::debug!(%error, "PostgreSQL is still out of reach"),
-        }
-        pause = (pause * 2).min(LONGEST_RETRY);
     }
 }

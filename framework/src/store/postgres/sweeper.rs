@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tokio::sync::Notify;
 
-use super::failure::column;
+use super::error::column;
 use super::pool::Pool;
 use crate::store::StoreError;
 
@@ -16,9 +16,10 @@ const RETRY: Duration = Duration::from_secs(30);
 macro_rules! delete_batch {
     ($table:literal) => {
         concat!(
-            "with batch as (select ctid, key from ",
+            "with batch as (select ctid, key from {schema}.",
             $table,
-            " where view = $1 and key >= $2 order by key limit 500), gone as (delete from ",
+            " where view = $1 and key >= $2 order by key limit 500),
+            gone as (delete from {schema}.",
             $table,
             " where ctid = any (array(select ctid from batch)))
             select key from batch order by key desc limit 1"
@@ -40,7 +41,7 @@ pub(super) async fn sweep(pool: Pool, removals: Arc<Notify>) {
 }
 
 async fn sweep_once(pool: &Pool) -> Result<(), StoreError> {
-    for removed in pool.query("select id from removed_views", &[]).await? {
+    for removed in pool.query("select id from {schema}.removed_views", &[]).await? {
         let view: i64 = column(&removed, 0)?;
         for sql in [delete_batch!("view_entries"), delete_batch!("view_rows")] {
             let mut from = Vec::<u8>::new();
@@ -48,7 +49,7 @@ async fn sweep_once(pool: &Pool) -> Result<(), StoreError> {
                 from = column(last, 0)?;
             }
         }
-        pool.query("delete from removed_views where id = $1", &[&view]).await?;
+        pool.query("delete from {schema}.removed_views where id = $1", &[&view]).await?;
     }
     Ok(())
 }

@@ -29,6 +29,7 @@ pub(super) struct Tls {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Mode {
     Disable,
+    Allow,
     Prefer,
     Require,
     VerifyCa,
@@ -41,23 +42,26 @@ impl FromStr for Mode {
     fn from_str(text: &str) -> Result<Self, StoreError> {
         match text {
             "disable" => Ok(Self::Disable),
+            "allow" => Ok(Self::Allow),
             "prefer" => Ok(Self::Prefer),
             "require" => Ok(Self::Require),
             "verify-ca" => Ok(Self::VerifyCa),
             "verify-full" => Ok(Self::VerifyFull),
             _ => Err(malformed(
-                "`sslmode` must be disable, prefer, require, verify-ca or verify-full",
+                "`sslmode` must be disable, allow, prefer, require, verify-ca or verify-full",
             )),
         }
     }
 }
 
 impl Mode {
-    pub fn for_driver(self) -> SslMode {
+    /// How to connect, and how to try again if the server refuses that.
+    pub fn attempts(self) -> (SslMode, Option<SslMode>) {
         match self {
-            Self::Disable => SslMode::Disable,
-            Self::Prefer => SslMode::Prefer,
-            Self::Require | Self::VerifyCa | Self::VerifyFull => SslMode::Require,
+            Self::Disable => (SslMode::Disable, None),
+            Self::Allow => (SslMode::Disable, Some(SslMode::Prefer)),
+            Self::Prefer => (SslMode::Prefer, None),
+            Self::Require | Self::VerifyCa | Self::VerifyFull => (SslMode::Require, None),
         }
     }
 }

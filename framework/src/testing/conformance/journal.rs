@@ -5,9 +5,12 @@ use std::cell::Cell;
 use futures::future::join_all;
 
 use super::ledger::{Ledger, assert_same, commit, small};
+use super::loads::{
+    loads_each_entity_of_a_group, loads_large_histories_in_part, loads_only_what_is_wanted,
+};
 use super::{Healthy, TOO_MANY_BYTES, assert_closed, assert_woken, awkward_entities};
 use crate::domain::{EntityKey, Position, Timestamp, limits};
-use crate::store::{Append, Commit, Head, Outcome, Store};
+use crate::store::{Append, Commit, Head, Load, Outcome, Store};
 
 /// Checks a store's [`Journal`](crate::store::Journal).
 ///
@@ -27,11 +30,14 @@ pub async fn journal(mut fresh: impl AsyncFnMut() -> (Store, Store)) {
         holds_the_largest_commits,
         holds_long_histories,
         keeps_awkward_names_apart,
+        loads_each_entity_of_a_group,
+        loads_only_what_is_wanted,
+        loads_large_histories_in_part,
         closes,
     );
 }
 
-fn account(id: impl ToString) -> EntityKey {
+pub(super) fn account(id: impl ToString) -> EntityKey {
     EntityKey::new("account", &id.to_string())
 }
 
@@ -266,5 +272,7 @@ async fn closes(here: &Store, _: &Store) {
     assert_closed("end", journal.end().await);
     assert_closed("seek", journal.seek(Timestamp::EPOCH).await);
     assert_closed("history", journal.history(&a, Position::START).await);
+    let loaded = journal.load(&[Load::new(a.clone(), Position::START, 1)]).await;
+    assert_closed("load", loaded.into_iter().collect::<Result<Vec<_>, _>>());
     assert_closed("read", journal.read(Position::START, &[], 1).await);
 }

@@ -4,7 +4,9 @@ use std::collections::HashMap;
 
 use super::{Healthy, TOO_MANY_BYTES, noise};
 use crate::domain::{Codec, CommitId, EntityKey, Position, Timestamp};
-use crate::store::{Append, Commit, EventRecord, Head, Outcome, Store, Stored};
+use crate::store::{
+    Append, AtomicAppend, Commit, EventRecord, Head, Load, Loaded, Outcome, Store, Stored,
+};
 
 /// A commit of `events` events with `bytes` bytes each.
 pub(super) fn commit(events: usize, bytes: usize) -> Commit {
@@ -17,7 +19,7 @@ pub(super) fn commit(events: usize, bytes: usize) -> Commit {
         payload: noise(fastrand::u64(..), bytes),
     };
     Commit {
-        id: CommitId { node: fastrand::u64(..), serial: fastrand::u64(..) },
+        id: CommitId { node: fastrand::u64(..), serial: fastrand::u64(..1 << 63) },
         time: Timestamp::from_micros(1_700_000_000_000_000),
         tags_revision: 1,
         events: (0..events).map(event).collect(),
@@ -36,12 +38,24 @@ pub fn sample_append(entity: &EntityKey, expected: Head) -> Append {
     Append { entity: entity.clone(), expected, commits: small(1) }
 }
 
+pub(super) fn tombstone() -> Commit {
+    let Commit { id, time, .. } = commit(0, 0);
+    Commit::tombstone(id, time)
+}
+
+/// An append of a tombstone, after which the entity can be [purged](crate::store::Journal::purge).
+pub fn sample_tombstone(entity: &EntityKey, expected: Head) -> Append {
+    Append { entity: entity.clone(), expected, commits: vec![tombstone()] }
+}
+
 /// What a journal must hold, given the outcomes that it reported.
 #[derive(Default)]
 pub(super) struct Ledger {
     /// In order of position.
     pub commits: Vec<Stored>,
     heads: HashMap<EntityKey, Head>,
+    /// The positions of each atomic append.
+    runs: Vec<Vec<Position>>,
 }
 
 impl Ledger {
@@ -71,31 +85,79 @@ impl Ledger {
         self.write(store, &[self.next(entity, commits)]).await;
     }
 
+    pub fn entities(&self) -> impl Iterator<Item = &EntityKey> {
+        self.heads.keys()
+    }
+
+    /// Gives each entity a tombstone, and says where they are.
+    pub async fn add_tombstones(
+        &mut self,
+        store: &Store,
+        entities: &[EntityKey],
+    ) -> Vec<(EntityKey, Position)> {
+        let group: Vec<_> = entities.iter().map(|to| self.next(to, vec![tombstone()])).collect();
+        self.write(store, &group).await;
+        entities.iter().map(|entity| (entity.clone(), self.heads[entity].position)).collect()
+    }
+
+    pub async fn purge(&mut self, store: &Store, tombstones: &[(EntityKey, Position)]) {
+        store.journal.purge(tombstones).await.answered();
+        let below: HashMap<_, _> = tombstones.iter().cloned().collect();
+        self.commits.retain(|stored| below.get(&stored.entity) <= Some(&stored.position));
+        let commits = &self.commits;
+        let is_left = |at: &Position| commits.binary_search_by_key(at, |it| it.position).is_ok();
+        self.runs.retain_mut(|run| {
+            run.retain(is_left);
+            !run.is_empty()
+        });
+    }
+
+    /// An atomic append on these entities' heads, with a small commit for each of their `indexes`.
+    pub fn next_atomic(&self, entities: &[&EntityKey], indexes: &[usize]) -> AtomicAppend {
+        let head = |entity| self.heads.get(entity).copied().unwrap_or_default();
+        AtomicAppend {
+            expected: entities.iter().map(|&entity| (entity.clone(), head(entity))).collect(),
+            commits: indexes.iter().copied().zip(small(indexes.len())).collect(),
+        }
+    }
+
+    pub async fn attempt_atomic(&mut self, store: &Store, group: &[AtomicAppend]) -> Vec<bool> {
+        let outcomes = store.journal.append_atomic(group).await;
+        self.note_atomic(group, outcomes)
+    }
+
+    pub async fn write_atomic(&mut self, store: &Store, group: &[AtomicAppend]) {
+        let stored = self.attempt_atomic(store, group).await;
+        assert!(!stored.contains(&false), "an append on its entities' heads must be stored");
+    }
+
+    pub fn note_atomic(&mut self, group: &[AtomicAppend], outcomes: Vec<Outcome>) -> Vec<bool> {
+        self.runs.extend(outcomes.iter().filter_map(|outcome| match outcome {
+            Outcome::Committed(positions) if !positions.is_empty() => Some(positions.clone()),
+            _ => None,
+        }));
+        self.note(group, outcomes)
+    }
+
     /// Takes in the outcomes of appends that all began after those noted before had ended.
-    pub fn note(&mut self, group: &[Append], outcomes: Vec<Outcome>) -> Vec<bool> {
+    pub fn note<A>(&mut self, group: &[A], outcomes: Vec<Outcome>) -> Vec<bool>
+    where
+        A: Clone + Into<AtomicAppend>,
+    {
         assert_eq!(outcomes.len(), group.len(), "each append must get one outcome");
         let end = self.end();
-        let note = |(append, outcome): (&Append, Outcome)| match outcome {
+        let note = |(append, outcome): (&A, Outcome)| match outcome {
             Outcome::Committed(positions) => {
-                assert_eq!(
-                    positions.len(),
-                    append.commits.len(),
-                    "each commit must get a position"
-                );
+                let append: AtomicAppend = append.clone().into();
+                let count = append.commits.len();
+                assert_eq!(positions.len(), count, "each commit must get a position");
                 assert!(positions.is_sorted(), "an append's commits must keep their order");
                 assert!(positions.first() > Some(&end), "a new commit must lie above all others");
-                let mut version = append.expected.version;
-                for (commit, position) in append.commits.iter().zip(positions) {
+                for stored in append.into_stored(positions) {
+                    let Stored { entity, position, version, .. } = &stored;
                     assert!(i64::try_from(position.get()).is_ok(), "a position must fit an i64");
-                    version += commit.event_count();
-                    let entity = &append.entity;
-                    self.heads.insert(entity.clone(), Head::new(version, position));
-                    self.commits.push(Stored::new(
-                        entity.clone(),
-                        position,
-                        version,
-                        commit.clone(),
-                    ));
+                    self.heads.insert(entity.clone(), Head::new(*version, *position));
+                    self.commits.push(stored);
                 }
                 true
             }
@@ -111,6 +173,7 @@ impl Ledger {
     pub fn absorb(&mut self, other: Self) {
         self.commits.extend(other.commits);
         self.heads.extend(other.heads);
+        self.runs.extend(other.runs);
         self.settle();
     }
 
@@ -118,6 +181,11 @@ impl Ledger {
         self.commits.sort_by_key(|stored| stored.position);
         let distinct = self.commits.is_sorted_by(|a, b| a.position < b.position);
         assert!(distinct, "no two commits may share a position");
+        for run in &self.runs {
+            let from_its_first = self.above(run[0].before()).map(|stored| &stored.position);
+            let is_unbroken = from_its_first.take(run.len()).eq(run);
+            assert!(is_unbroken, "no other commit may come between those of an atomic append");
+        }
     }
 
     /// Compares the end, the whole journal, and each entity's head and history.
@@ -166,6 +234,28 @@ impl Ledger {
         }
         let due = self.above(from).filter(|stored| stored.entity == *entity);
         assert_same(&found, due, &format!("`history` of {entity} after {from}"));
+    }
+
+    /// Loads a group, and compares each head and as many commits as came.
+    pub async fn verify_load(&self, store: &Store, group: &[Load]) {
+        let answers = store.journal.load(group).await;
+        assert_eq!(answers.len(), group.len(), "`load` must give one result for each request");
+        let mut all = Vec::new();
+        for (load, answer) in group.iter().zip(answers) {
+            let (Load { entity, after, .. }, Loaded { head, commits }) = (load, answer.answered());
+            let due = self.heads.get(entity).copied().unwrap_or_default();
+            assert_eq!(head, due, "`load` must give the head of {entity}");
+            let is_wanted = commits.is_empty() || load.wants_commits(head);
+            assert!(is_wanted, "`load` must give no commits that are not wanted: {load:?}");
+            let due = self.above(*after).filter(|stored| stored.entity == *entity);
+            let what = format!("`load` of {entity} after {after}");
+            assert_same(&commits, due.take(commits.len()), &what);
+            assert_modest("load", &commits);
+            all.extend(commits);
+        }
+        if store.journal.capabilities().grouped_loads {
+            assert_modest("load", &all);
+        }
     }
 
     fn above(&self, position: Position) -> impl Iterator<Item = &Stored> {

@@ -1,4 +1,4 @@
-//! Checks a store against the contracts of the four [store traits](crate::store).
+//! Checks a store against the contracts of the five [store traits](crate::store).
 //!
 //! Each function calls `fresh` several times. It must give two handles on one new, empty store:
 //! two connections if nodes can share the store, and otherwise two clones. The kit closes them.
@@ -19,11 +19,14 @@
 //! conformance::rows(&mut fresh).await;
 //! conformance::marks(&mut fresh).await;
 //! conformance::snapshots(&mut fresh).await;
+//! conformance::vault(&mut fresh).await; // if the store has one
+//! conformance::transactions(&mut fresh).await; // if the store has them
+//! conformance::purges(&mut fresh).await; // if it can delete commits
 //! # }
 //! ```
 //!
 //! The kit cannot cut the power or the network, so test durability and lost connections yourself,
-//! with [`sample_append`].
+//! with [`sample_append`] and [`sample_tombstone`].
 
 /// Runs each named check on a store of its own.
 macro_rules! check {
@@ -38,22 +41,29 @@ macro_rules! check {
     })+};
 }
 
+mod atomic;
 mod journal;
 mod ledger;
+mod loads;
 mod marks;
+mod purges;
 mod reopening;
 mod rows;
 mod sheet;
 mod snapshots;
+mod vault;
 
 use std::time::Duration;
 
+pub use atomic::transactions;
 pub use journal::journal;
-pub use ledger::sample_append;
+pub use ledger::{sample_append, sample_tombstone};
 pub use marks::marks;
+pub use purges::{kept_purges, purges};
 pub use reopening::kept_rows;
 pub use rows::rows;
 pub use snapshots::snapshots;
+pub use vault::vault;
 
 use crate::domain::{EntityKey, limits};
 use crate::store::{StoreError, StoreErrorKind};

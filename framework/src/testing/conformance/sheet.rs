@@ -107,6 +107,9 @@ impl Sheet {
         let due = self.hits(&scan);
         while found.len() <= due.len() {
             let page = frozen.scan(&rest).await.answered();
+            let is_short =
+                frozen.is_last_page(&rest, &page) && found.len() + page.len() < due.len();
+            assert!(!is_short, "`is_last_page` must be false while rows are left");
             assert!(page.len() <= scan.limit, "`scan` must keep to its limit");
             let bytes: usize = page.iter().map(|hit| hit.row.len()).sum();
             assert!(bytes < TOO_MANY_BYTES, "`scan` must stop at a few megabytes");

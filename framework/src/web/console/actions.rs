@@ -12,6 +12,7 @@ use tokio::time::timeout;
 use super::Shared;
 use crate::app::App;
 use crate::base::{Error, Obstacle};
+use crate::domain::Invalid;
 use crate::web::{Problem, SameOrigin};
 
 #[derive(Deserialize)]
@@ -24,18 +25,23 @@ pub(super) enum Action {
     ResumeHandler { name: String },
     Retry { name: String, key: String },
     Discard { name: String, key: String },
+    Erase { subject: String, confirmation: String },
 }
 
 impl Action {
     async fn carry_out(self, app: App) -> Result<(), Error> {
         match self {
-            Self::PauseView { name } => app.view_named(&name)?.pause().await,
-            Self::ResumeView { name } => app.view_named(&name)?.resume().await,
+            Self::PauseView { name } => app.view_named(&name)?.pause().await?,
+            Self::ResumeView { name } => app.view_named(&name)?.resume().await?,
             Self::RebuildView { name } => app.view_named(&name)?.rebuild().await?,
             Self::PauseHandler { name } => app.handler(&name).pause().await?,
             Self::ResumeHandler { name } => app.handler(&name).resume().await?,
             Self::Retry { name, key } => app.handler(&name).retry(&key).await?,
             Self::Discard { name, key } => app.handler(&name).discard(&key).await?,
+            Self::Erase { subject, confirmation } if confirmation != subject => {
+                return Err(Invalid::malformed("the confirmation", "it is not the subject").into());
+            }
+            Self::Erase { subject, .. } => app.personal().erase(subject).await?,
         }
         Ok(())
     }

@@ -35,7 +35,7 @@ pub(super) async fn letters(State(shared): State<Arc<Shared>>) -> Result<Json<Li
     letters.sort_by_key(|letter| letter.parked_at);
     Ok(first(
         letters,
-        |DeadLetter { key, failure, parked_at, verdict, .. }| json!({ "key": key, "failure": failure, "parked_at": parked_at, "verdict": verdict }),
+        |DeadLetter { key, failure, parked_at, resolution, .. }| json!({ "key": key, "failure": failure, "parked_at": parked_at, "resolution": resolution }),
     ))
 }
 

@@ -5,6 +5,8 @@ mod history;
 mod lists;
 mod overview;
 mod page;
+mod personal;
+mod transaction;
 
 use std::fmt;
 use std::sync::Arc;
@@ -36,32 +38,40 @@ use crate::app::App;
 pub struct Console {
     app: App,
     has_actions: bool,
+    opens_values: bool,
 }
 
 /// What the routes of one router share.
 struct Shared {
     app: App,
     has_actions: bool,
+    opens_values: bool,
     samples: Samples,
 }
 
 impl Console {
     /// A console that only shows.
     pub fn new(app: App) -> Self {
-        Self { app, has_actions: false }
+        Self { app, has_actions: false, opens_values: false }
     }
 
-    /// Lets its users pause, resume and rebuild, and retry or discard dead letters. A request from
-    /// a page of another origin is refused.
+    /// Lets its users pause, resume and rebuild, retry or discard dead letters, and erase subjects
+    /// if the app has a master key. A request from a page of another origin is refused.
     pub fn with_actions(self) -> Self {
         Self { has_actions: true, ..self }
+    }
+
+    /// Opens [personal](crate::personal) values for its users. Otherwise each shows as `<sealed>`.
+    pub fn with_personal_values(self) -> Self {
+        Self { opens_values: true, ..self }
     }
 
     /// Its routes, to be nested at any path. The app is sampled for the charts from now on, until
     /// it stops or the router is dropped.
     pub fn router<S>(self) -> Router<S> {
-        let Self { app, has_actions } = self;
-        let shared = Arc::new(Shared { app, has_actions, samples: Samples::default() });
+        let Self { app, has_actions, opens_values } = self;
+        let shared =
+            Arc::new(Shared { app, has_actions, opens_values, samples: Samples::default() });
         shared.app.node().tasks.spawn(overview::sample(Arc::downgrade(&shared)));
         Router::new()
             .route("/", get(page::serve))
@@ -71,6 +81,7 @@ impl Console {
             .route("/api/bookmarks", get(lists::bookmarks))
             .route("/api/recent", get(history::recent))
             .route("/api/history", get(history::serve))
+            .route("/api/transaction", get(transaction::serve))
             .route("/api/actions", post(actions::serve))
             .layer(map_response(keep_private))
             .with_state(shared)

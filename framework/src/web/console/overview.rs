@@ -58,6 +58,7 @@ pub(super) async fn sample(shared: Weak<Shared>) {
 #[derive(Serialize)]
 pub(super) struct Overview {
     has_actions: bool,
+    can_erase: bool,
     has_stopped: bool,
     /// By the app's clock.
     now: Timestamp,
@@ -67,10 +68,11 @@ pub(super) struct Overview {
 }
 
 pub(super) async fn serve(State(shared): State<Arc<Shared>>) -> Json<Overview> {
-    let Shared { app, has_actions, samples } = &*shared;
+    let Shared { app, has_actions, samples, .. } = &*shared;
     let status = app.status().await;
     Json(Overview {
         has_actions: *has_actions,
+        can_erase: *has_actions && app.0.entities.keyring().is_some(),
         has_stopped: app.node().tasks.stopped.is_cancelled(),
         now: app.node().settings.clock.now(),
         aggregates: app.0.entities.schemas().iter().map(|schema| schema.name).collect(),

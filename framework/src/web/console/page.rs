@@ -12,6 +12,7 @@ const SCRIPT: &str = concat!(
     include_str!("page/overview.js"),
     include_str!("page/lists.js"),
     include_str!("page/history.js"),
+    include_str!("page/erase.js"),
     include_str!("page/main.js"),
 );
 

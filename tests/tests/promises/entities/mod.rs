@@ -1,11 +1,13 @@
 //! What an entity promises to those who send it commands.
 
+mod abandoned;
 mod bounds;
 mod commands;
 mod conflicts;
 mod decoders;
 mod kit;
 mod limits;
+mod memory;
 mod once;
 mod panics;
 mod pipelining;

@@ -35,7 +35,7 @@ macro_rules! heaps {
     ($($heap:ident($($policy:tt)+))+) => {$(
         #[derive(Default, Clone, Serialize, Deserialize, Aggregate)]
         #[aggregate(name = "heap", event = Grew)]
-        #[snapshot($($policy)+)]
+        #[snapshot($($policy)+, allow_skipped)]
         struct $heap {
             filling: String,
             #[serde(skip)]
@@ -135,7 +135,7 @@ async fn the_first_commit_after_the_time_has_passed_is_snapshotted() {
 }
 
 #[tokio::test]
-async fn an_entity_is_snapshotted_when_it_is_idle_crowded_out_or_shut_down() {
+async fn an_entity_is_snapshotted_when_it_is_idle_evicted_or_shut_down() {
     for builder in
         [app_of::<Leaving>().passivate_after(BRIEFLY), app_of::<Leaving>().live_entities(1)]
     {
@@ -196,7 +196,7 @@ async fn a_damaged_snapshot_or_one_of_another_revision_is_passed_over(site: Site
         replace_snapshot(&store, damaged).await;
         assert_eq!(recovered::<EveryThird>(&store).await, (4, 4));
     }
-    assert_eq!(recovered::<EveryThird>(&store).await, (4, 0), "the replay has mended it");
+    assert_eq!(recovered::<EveryThird>(&store).await, (4, 0), "the replay has replaced it");
     assert_eq!(recovered::<Revised>(&store).await, (4, 4));
     assert_eq!(recovered::<Revised>(&store).await, (4, 0));
 }

@@ -35,7 +35,7 @@ pub struct Remind;
 
 #[derive(Default, Clone, Serialize, Deserialize, Aggregate)]
 #[aggregate(name = "book", event = BookEvent, rejection = AlreadyOut, timer = Remind, tags = by_author)]
-#[snapshot(every = 5)]
+#[snapshot(every = 5, allow_skipped)]
 pub struct Book {
     pub author: String,
     pub is_out: bool,

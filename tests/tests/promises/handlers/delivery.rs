@@ -231,6 +231,7 @@ async fn a_handler_that_could_never_work_is_refused_at_opening() {
         (probe.handler().named("Depositted"), "Depositted"),
         (probe.handler().concurrency(0), "no workers"),
         (probe.handler().attempts(0), "no attempts"),
+        (probe.handler().attempt_timeout(Duration::ZERO), "no time for an attempt"),
         (probe.handler().shards(0), "a shard"),
         (Handler::new("probe", Start::Now, probe.clone()), "a source"),
     ] {

@@ -33,12 +33,12 @@ async fn with_ada_parked(site: &Site, probe: &Probe) -> App {
     app
 }
 
-async fn letters(app: &App) -> Vec<(String, Position)> {
+pub(super) async fn letters(app: &App) -> Vec<(String, Position)> {
     let letters = app.handler("probe").dead_letters().await.unwrap();
     letters.into_iter().map(|letter| (letter.key, letter.failure.position)).collect()
 }
 
-async fn no_letter_is_left(app: &App) {
+pub(super) async fn no_letter_is_left(app: &App) {
     until("no dead letter is left", async || letters(app).await.is_empty()).await;
     catch_up(app).await;
 }

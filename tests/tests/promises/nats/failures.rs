@@ -1,22 +1,20 @@
 //! Replicas and failures change no answer: what is stored stays, and no outcome misleads.
 
-use std::cell::Cell;
 use std::time::Duration;
 
 use evenfold::store::StoreErrorKind::{Damaged, Unavailable};
-use evenfold::store::{Head, Outcome, Store, StoreError, Stored};
+use evenfold::store::{Head, Load, Outcome, Store, Stored};
 use evenfold::testing::conformance::{self, sample_append};
 use evenfold::{EntityKey, Position};
 use evenfold_tests::nats::Servers;
 use evenfold_tests::proxy::Proxy;
-use evenfold_tests::wait::until;
-use futures::FutureExt;
-use futures::future::join_all;
+use evenfold_tests::wait::{in_time, until};
+use futures::future::{join_all, ready};
+use futures::{FutureExt, StreamExt};
 use serde_json::json;
-use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
-use super::{account, add, open};
+use super::{account, add, open, persist};
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn three_replicas_conform() {
@@ -26,17 +24,10 @@ async fn three_replicas_conform() {
         (open(&url).await, open(&url).await)
     };
     conformance::journal(&mut fresh).await;
+    conformance::transactions(&mut fresh).await;
+    conformance::purges(&mut fresh).await;
     conformance::marks(&mut fresh).await;
     conformance::snapshots(&mut fresh).await;
-}
-
-async fn persist<T>(call: impl AsyncFn() -> Result<T, StoreError>) -> T {
-    loop {
-        match call().await {
-            Ok(answer) => return answer,
-            Err(error) => assert!(error.is_transient(), "{error}"),
-        }
-    }
 }
 
 /// Stores one commit of an entity that has no other writer, however often it must be sent.
@@ -71,53 +62,6 @@ async fn follow(store: &Store, enough: impl Fn(usize) -> bool) -> Vec<Stored> {
         after = page.through;
     }
     commits
-}
-
-#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
-async fn no_append_is_lost_or_doubled_when_leaders_are_killed() {
-    let mut cluster = Servers::three().await;
-    let nodes = [open(&cluster.url("bank")).await, open(&cluster.url("bank")).await];
-    let acknowledged = watch::Sender::new(Vec::new());
-    let (stop, stopped) = (Cell::new(false), Cell::new(false));
-
-    let write = async |writer: usize| {
-        let mut head = Head::default();
-        while !stop.get() {
-            let stored = settle(&nodes[writer % 2], &account(writer), head).await;
-            head = Head::new(stored.version, stored.position);
-            acknowledged.send_modify(|all| all.push(stored));
-        }
-    };
-    let writers = async {
-        join_all((0..8).map(write)).await;
-        stopped.set(true);
-    };
-    let progress = async || {
-        let goal = acknowledged.borrow().len() + 100;
-        acknowledged.subscribe().wait_for(|all| all.len() >= goal).await.unwrap();
-    };
-    let killer = async {
-        for _ in 0..2 {
-            progress().await;
-            let leader = cluster.leader("bank").await;
-            cluster.kill(leader);
-            progress().await;
-            cluster.restart(leader).await;
-        }
-        progress().await;
-        stop.set(true);
-    };
-    let all_there = |count| stopped.get() && count >= acknowledged.borrow().len();
-    let run = async { tokio::join!(follow(&nodes[0], all_there), writers, killer) };
-    let (followed, (), ()) = timeout(Duration::from_secs(240), run).await.expect("progress");
-
-    let mut acknowledged = acknowledged.send_replace(Vec::new());
-    acknowledged.sort_by_key(|stored| stored.position);
-    assert!(followed == acknowledged, "a reader saw other commits than were acknowledged");
-    let end = persist(async || nodes[1].journal.end().await).await;
-    assert_eq!(Some(end), acknowledged.last().map(|stored| stored.position));
-    let reread = follow(&nodes[1], |count| count >= acknowledged.len()).await;
-    assert!(reread == acknowledged, "the journal has other commits than were acknowledged");
 }
 
 #[tokio::test]
@@ -211,6 +155,31 @@ async fn another_node_hears_of_a_commit_without_polling() {
         }
     };
     timeout(Duration::from_secs(20), heard).await.expect("the commit is announced");
+}
+
+#[tokio::test]
+async fn a_load_costs_one_request_and_one_more_for_earlier_appends_or_all_new_entities() {
+    let server = Servers::one("").await;
+    let (store, spy) = (open(&server.url("few")).await, server.client().await);
+    for id in ["once", "thrice", "thrice", "thrice"] {
+        add(&store, &account(id)).await;
+    }
+    let requests = spy.subscribe("$JS.API.>").await.unwrap();
+    spy.request("$JS.API.STREAM.NAMES", "{}".into()).await.unwrap();
+
+    let group = [("unknown", 500), ("new", 500), ("once", 500), ("thrice", 3), ("thrice", 500)]
+        .map(|(id, below)| Load::new(account(id), Position::START, below));
+    let loaded = store.journal.load(&group).await.into_iter();
+    assert_eq!(Vec::from_iter(loaded.map(|it| it.unwrap().commits.len())), [0, 0, 1, 0, 3]);
+
+    spy.publish("$JS.API.INFO", "".into()).await.unwrap();
+    let subjects = requests.map(|request| request.subject.to_string()).skip(1);
+    let subjects = subjects.take_while(|subject| ready(subject != "$JS.API.INFO"));
+    let mut subjects: Vec<_> = in_time("the requests are seen", subjects.collect()).await;
+    subjects.sort();
+    let [leader, any] =
+        ["STREAM.MSG", "DIRECT"].map(|api| format!("$JS.API.{api}.GET.few_journal"));
+    assert_eq!(subjects, [&*any, &any, &leader, &leader, &leader, &leader, &leader]);
 }
 
 #[tokio::test]

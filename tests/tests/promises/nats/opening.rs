@@ -4,26 +4,17 @@ use evenfold::Position;
 use evenfold::store::StoreErrorKind::{Damaged, Unavailable, Unusable};
 use evenfold::store::{Location, Swap, TableSpec};
 use evenfold_tests::nats::Servers;
+use evenfold_tests::wait::until;
 use futures::future::join_all;
 use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{TcpListener, TcpSocket};
 
-use super::{account, add, open, refused};
+use super::{account, add, administer, config, open, refused};
 
 async fn streams(servers: &Servers) -> Vec<String> {
     let names = servers.ask("STREAM.NAMES", json!({})).await["streams"].take();
     serde_json::from_value::<Option<_>>(names).unwrap().unwrap_or_default()
-}
-
-async fn config(servers: &Servers, stream: &str) -> Value {
-    let api = format!("STREAM.INFO.{stream}");
-    servers.ask_until(&api, json!({}), |info| info.get("config").cloned()).await
-}
-
-/// Does what an operator might, and checks that the server agreed.
-async fn administer(servers: &Servers, api: &str, body: Value) {
-    assert_eq!(servers.ask(api, body).await["error"], Value::Null);
 }
 
 #[tokio::test]
@@ -59,7 +50,7 @@ async fn a_newer_format_or_a_foreign_stream_is_refused_untouched() {
     let server = Servers::one("").await;
     let cases = [
         ("foreign", json!({}), "was not made by Evenfold"),
-        ("newer", json!({ "evenfold.format": "99" }), "has format 99, from a newer release"),
+        ("newer", json!({ "evenfold.format": "3" }), "3, which needs a newer Evenfold"),
     ];
     for (namespace, metadata, words) in cases {
         let name = format!("{namespace}_journal");
@@ -70,6 +61,46 @@ async fn a_newer_format_or_a_foreign_stream_is_refused_untouched() {
         assert_eq!(config(&server, &name).await, before);
     }
     assert_eq!(streams(&server).await, ["foreign_journal", "newer_journal"]);
+}
+
+#[tokio::test]
+async fn the_format_is_1_until_it_is_raised_and_never_falls() {
+    for servers in [Servers::one("").await, Servers::three().await] {
+        let url = servers.url("bank");
+        let nodes = [open(&url).await, open(&url).await];
+        let journal = &nodes[0].journal;
+        assert!(journal.capabilities().format_upgrades);
+        let error = journal.raise_format(3).await.unwrap_err();
+        assert!(error.to_string().contains("needs a newer Evenfold"), "{error}");
+        journal.raise_format(1).await.unwrap();
+        let mut expected = config(&servers, "bank_journal").await;
+        assert_eq!(expected["metadata"]["evenfold.format"], "1");
+
+        let raises = join_all(nodes.iter().map(|node| node.journal.raise_format(2)));
+        let a = account("a");
+        assert_eq!(tokio::join!(raises, add(&nodes[1], &a)).0, [Ok(()), Ok(())]);
+        journal.raise_format(1).await.unwrap();
+        expected["metadata"]["evenfold.format"] = json!("2");
+        assert_eq!(config(&servers, "bank_journal").await, expected);
+        assert_eq!(add(&open(&url).await, &a).await, journal.end().await.unwrap());
+    }
+}
+
+#[tokio::test]
+async fn running_nodes_stop_when_a_newer_one_raises_the_format_too_far() {
+    let server = Servers::one("").await;
+    let (raiser, reader) = (open(&server.url("bank")).await, open(&server.url("bank")).await);
+    let mut newer = config(&server, "bank_journal").await;
+    newer["metadata"]["evenfold.format"] = json!("3");
+    administer(&server, "STREAM.UPDATE.bank_journal", newer.clone()).await;
+
+    let raised = raiser.journal.raise_format(2).await;
+    until("the reader notices", async || reader.journal.end().await.is_err()).await;
+    for error in [raised.unwrap_err(), reader.marks.get("mark").await.unwrap_err()] {
+        assert_eq!(error.kind(), Unusable);
+        assert!(error.to_string().contains("3, which needs a newer Evenfold"), "{error}");
+    }
+    assert_eq!(config(&server, "bank_journal").await, newer);
 }
 
 #[tokio::test]

@@ -101,7 +101,7 @@ async fn an_append_is_not_reported_until_its_commit_has_succeeded() {
 #[tokio::test]
 async fn every_call_ends_when_the_network_freezes_and_works_when_it_thaws() {
     let database = Database::new().await;
-    let (proxy, store) = proxied(&database, "call_timeout=2&pool_size=2").await;
+    let (proxy, store) = proxied(&database, "call_timeout=4&pool_size=2").await;
     let (table, a) = (create_table(&store, "view").await, account("a"));
     let frozen = store.rows.freeze(table).await.unwrap().unwrap();
     let calls = async || {

@@ -24,13 +24,48 @@ async fn nodes_that_start_at_once_share_one_new_store() {
 async fn a_newer_format_is_refused_and_left_alone() {
     let database = Database::new().await;
     open(&database.url).await.close().await;
-    database.run("update evenfold set format = 999; drop table marks").await;
+    database.run("update evenfold set format = 3; drop table marks").await;
 
     let error = refusal(&database.url).await;
     assert_eq!(error.kind(), Unusable);
-    assert_says(&error, "has format 999");
-    assert_eq!(database.count("evenfold where format = 999").await, 1);
+    assert_says(&error, "has format 3, which needs a newer Evenfold");
+    assert_eq!(database.count("evenfold where format = 3").await, 1);
     assert_eq!(database.count("to_regclass('marks') marks where marks is null").await, 1);
+}
+
+#[tokio::test]
+async fn the_format_is_1_until_it_is_raised_and_never_falls() {
+    let database = Database::new().await;
+    let nodes = [open(&database.url).await, open(&database.url).await];
+    let journal = &nodes[0].journal;
+    let has_format = async |n| database.count(&format!("evenfold where format = {n}")).await == 1;
+    assert!(journal.capabilities().format_upgrades);
+    assert_says(&journal.raise_format(3).await.unwrap_err(), "needs a newer Evenfold");
+    journal.raise_format(1).await.unwrap();
+    assert!(has_format(1).await);
+
+    let raises = join_all(nodes.iter().map(|node| node.journal.raise_format(2)));
+    let (raised, outcome) = tokio::join!(raises, append(&nodes[1], "during"));
+    assert_eq!(raised, [Ok(()), Ok(())]);
+    assert_committed(outcome);
+    journal.raise_format(1).await.unwrap();
+    assert!(has_format(2).await);
+    assert_committed(append(&open(&database.url).await, "after").await);
+}
+
+#[tokio::test]
+async fn a_raise_that_a_newer_node_overtakes_is_refused() {
+    let database = Database::new().await;
+    let store = open(&database.url).await;
+    database.run("begin; update evenfold set format = 3").await;
+    let commit = async {
+        let waiting = "pg_locks where pg_backend_pid() = any(pg_blocking_pids(pid))";
+        until(async || database.count(waiting).await > 0).await;
+        database.run("commit").await;
+    };
+    let (raised, ()) = tokio::join!(store.journal.raise_format(2), commit);
+    assert_says(&raised.unwrap_err(), "has format 3, which needs a newer Evenfold");
+    assert_eq!(database.count("evenfold where format = 3").await, 1);
 }
 
 #[tokio::test]

@@ -1,5 +1,7 @@
 //! TLS checks what its mode says, and no password is repeated.
 
+use std::future::ready;
+
 use evenfold::store::StoreErrorKind::Unusable;
 
 use super::*;
@@ -58,12 +60,18 @@ async fn only_verify_full_checks_the_servers_name() {
     assert_says(&error, "not valid for name");
 }
 
+/// Gives the schema to the role that logs in with `client.crt`.
+async fn certified_owner(database: &Database) {
+    let role = "begin create role certified login;
+        exception when duplicate_object or unique_violation then end";
+    database.run(&format!("do $$ {role} $$")).await;
+    database.run(&format!("create schema {} authorization certified", database.namespace)).await;
+}
+
 #[tokio::test]
 async fn a_client_certificate_logs_in() {
     let database = Database::new().await;
-    let role = "begin create role certified login; exception when duplicate_object then end";
-    database.run(&format!("do $$ {role} $$")).await;
-    database.run(&format!("create schema {} authorization certified", database.namespace)).await;
+    certified_owner(&database).await;
     let url = format!("{}&sslmode=require", database.url_as("certified"));
     assert_says(&refusal(&url).await, "requires a valid client certificate");
 
@@ -90,4 +98,39 @@ async fn a_wrong_password_is_refused_and_never_repeated() {
         let shown = format!("{error} {error:?} {:?}", Location::from(&url));
         assert!(!shown.contains("hunter2"), "{shown}");
     }
+}
+
+#[tokio::test]
+async fn allow_encrypts_if_the_server_insists() {
+    let database = Database::new().await;
+    certified_owner(&database).await;
+    let (certificate, key) = (file("client.crt"), file("client.key"));
+    let login = database.url_as("certified:refused");
+    let url = format!("{login}&sslmode=allow&sslcert={certificate}&sslkey={key}");
+    let store = open(&url).await;
+    assert_committed(append(&store, "a").await);
+    assert!(database.sessions("ssl").await > 0);
+}
+
+#[tokio::test]
+async fn a_password_that_expires_is_fetched_for_each_connection() {
+    let database = Database::new().await;
+    let name = &database.namespace;
+    database.run(&format!("create role {name} login password 'first'")).await;
+    database.run(&format!("create schema {name} authorization {name}")).await;
+    let vault = tokio::sync::watch::Sender::new(Ok("first"));
+    let secret = vault.subscribe();
+    let location = Location::from(database.url_as(&format!("{name}:ignored")));
+    let location = location.postgres_password(move || ready(secret.borrow().map(str::to_owned)));
+    let store = location.open().await.unwrap();
+
+    database.run(&format!("alter role {name} password 'second'")).await;
+    vault.send_modify(|secret| *secret = Err("the vault is sealed"));
+    // Appends have no connection yet.
+    let Outcome::Refused(error) = append(&store, "a").await else { panic!("it has no password") };
+    assert!(error.is_transient());
+    assert_says(&error, "the vault is sealed");
+
+    vault.send_modify(|secret| *secret = Ok("second"));
+    assert_committed(append(&store, "a").await);
 }

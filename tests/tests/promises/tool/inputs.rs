@@ -180,7 +180,11 @@ fn a_bad_line_is_named_and_nothing_is_made() {
     let cases: Vec<(Vec<u8>, &str)> = vec![
         (vec![], "the input is empty"),
         (without(1), "line 1: the export's first line, its header, is missing"),
-        (edit("\"format\":1", "\"format\":2,\"more\":1"), "line 1: it has format 2"),
+        (
+            edit("\"format\":1", "\"format\":3,\"more\":1"),
+            "line 1: it has format 3, which needs a newer Evenfold",
+        ),
+        (edit("\"format\":1", "\"format\":0"), "line 1: it has format 0, which no Evenfold"),
         (without(6), "line 5: the input is cut short"),
         (good[..good.len() - 9].into(), "line 6: it ends inside a record"),
         (format!("{:#}", records[0]).into(), "needs `jq -c`"),
@@ -226,4 +230,15 @@ fn a_bad_line_is_named_and_nothing_is_made() {
         assert!(ran.err.len() < 600 && !folder.exists(), "{saying}");
     }
     import(folder.to_str().unwrap(), good).printed();
+}
+
+#[test]
+fn an_export_of_format_2_is_read_and_format_1_is_written() {
+    let site = Site::new(Engine::Sled);
+    let mut records = scripted(&["ada"]);
+    records[0] = json!({"evenfold": {"format": 2}});
+    import(&site.text(), lines(&records)).printed();
+    let exported = objects(&export(&site));
+    assert_eq!(exported[0], json!({"evenfold": {"format": 1}}));
+    assert_eq!(exported.last(), records.last());
 }

@@ -1,6 +1,6 @@
 //! A fold that fails halts its shard or parks the event, and a store that fails is tried again.
 
-use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 
 use evenfold::store::{Location, Store};
@@ -9,12 +9,13 @@ use evenfold::{
     Aggregate, App, Error, Event, Evolve, Fact, Failure, Position, Project, Projection, Row,
     ShardState, Slice, limits,
 };
-use evenfold_tests::bank::{Account, AccountEvent, Note, Statement};
+use evenfold_tests::bank::{Account, AccountEvent, Deposit, Note, Statement};
 use evenfold_tests::faults::Faults;
 use evenfold_tests::on_every_store;
 use evenfold_tests::stores::Site;
 use evenfold_tests::wait::{in_time, until};
 use futures::StreamExt;
+use futures::future::try_join_all;
 use serde::{Deserialize, Serialize};
 
 use super::hindered::Hindered;
@@ -115,8 +116,8 @@ async fn a_reader_learns_of_every_shard_that_has_halted_on_another_node() {
         end = deposit(&owner, &id, 4).await;
     }
     until("both shards halt", async || count_halted(&owner).await == 2).await;
-    // The first of these may have been worked out before the second halt.
-    for _ in 0..2 {
+    // A roster from before the second halt may come first, and then the node's own lease.
+    for _ in 0..3 {
         let rosters = async || store.marks.list("lease/").await.unwrap();
         let before = rosters().await;
         until("the owner renews its leases", async || rosters().await != before).await;
@@ -227,6 +228,48 @@ async fn an_event_that_takes_its_row_past_a_limit_is_parked_too() {
         let kept = LastNote { text: "short".to_owned(), padding: String::new() };
         assert_eq!((seen.value, seen.incomplete), (Some(kept), true));
     }
+    app.shutdown().await;
+}
+
+#[tokio::test]
+async fn parking_copies_a_growing_row_for_each_batch_and_not_for_each_event() {
+    static COPIES: AtomicUsize = AtomicUsize::new(0);
+
+    #[derive(Debug, Default, PartialEq, Serialize, Deserialize, Projection)]
+    #[projection(name = "lines", from = Account, park)]
+    struct Lines(Vec<u64>);
+
+    impl Clone for Lines {
+        fn clone(&self) -> Self {
+            COPIES.fetch_add(1, SeqCst);
+            Self(self.0.clone())
+        }
+    }
+
+    impl Project<Account> for Lines {
+        fn project(row: &mut Row<Self>, fact: &Fact<Account>) {
+            if let AccountEvent::Deposited { amount } = *fact.event {
+                row.0.push(amount);
+                assert!(amount != 700, "an unlucky amount");
+            }
+        }
+    }
+
+    let app = accounts().projection::<Lines>().open("memory:").await.unwrap();
+    let view = app.view::<Lines>();
+    view.pause().await.unwrap();
+    let send =
+        |amount| app.entity::<Account>(["a", "b"][amount as usize % 2]).send(Deposit(amount));
+    try_join_all((1..=1000).map(|amount| send(amount).enqueue().unwrap())).await.unwrap();
+    let sound = Lines((2..=1000).step_by(2).filter(|amount| *amount != 700).collect());
+    for _ in ["pending", "confirmed"] {
+        let (row, page) = (view.get("a").await.unwrap(), view.scan().await.unwrap());
+        assert!(row.incomplete && page.incomplete);
+        assert_eq!([&row.value.unwrap(), &page.value.items[0].row], [&sound; 2]);
+        view.resume().await.unwrap();
+        view.caught_up().await.unwrap();
+    }
+    assert!(COPIES.load(SeqCst) < 100, "{COPIES:?} copies");
     app.shutdown().await;
 }
 

@@ -15,7 +15,7 @@ use evenfold_tests::wait::{in_time, until};
 use fastrand::Rng;
 use futures::future::{join_all, try_join_all};
 
-use self::node::{Node, ROWS, Stroke};
+use self::node::{Ask, Node, ROWS, Stroke};
 use self::oracle::Record;
 
 const ROUNDS: usize = 12;
@@ -99,7 +99,8 @@ async fn client(node: Arc<Node>, mut rng: Rng) {
         let row = write(&node, &mut rng).await;
         let is_confirmed = rng.u8(..5) == 0;
         let after = if rng.u8(..8) == 0 { node.record.end() } else { Position::START };
-        node.read(Some(row).filter(|_| rng.u8(..4) > 0), is_confirmed, after).await;
+        let ask = if rng.bool() { Ask::Row(row) } else { Ask::OF_ALL_ROWS[rng.usize(..3)] };
+        node.read(ask, is_confirmed, after).await;
     }
 }
 
@@ -129,7 +130,7 @@ async fn leave_a_backlog(node: &Node, rng: &mut Rng) {
 async fn settle(nodes: &[Arc<Node>], record: &Record) {
     for node in nodes {
         in_time("the view catches up", node.view.caught_up()).await;
-        node.read(None, true, record.end()).await;
+        node.read(Ask::Page, true, record.end()).await;
         until("the watchers end on the true value", async || record.has_settled(node.id)).await;
     }
 }

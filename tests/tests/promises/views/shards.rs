@@ -117,6 +117,8 @@ impl Decide<u8> for Meter {
 async fn an_event_is_decoded_once_for_all_shards_and_readers() {
     let builder = App::builder().aggregate::<Meter>().projection::<Meter>().timeout(PATIENT);
     let app = builder.open("memory:").await.unwrap();
+    // Opening has asked the type for its shape.
+    DECODED.store(0, SeqCst);
     let view = app.view::<Meter>();
     view.pause().await.unwrap();
     for id in 0..50 {
@@ -125,8 +127,8 @@ async fn an_event_is_decoded_once_for_all_shards_and_readers() {
     assert_eq!(view.scan().count().await.unwrap().value, 50);
     view.resume().await.unwrap();
     view.caught_up().await.unwrap();
-    // The other 50 are the entities', which make sure that an event can be read back.
-    assert_eq!(DECODED.load(SeqCst), 50 + 50);
+    // Its entity decodes it, to make sure that it can be read back, and the view uses that copy.
+    assert_eq!(DECODED.load(SeqCst), 50);
     app.shutdown().await;
 }
 

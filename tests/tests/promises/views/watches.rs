@@ -16,6 +16,30 @@ on_shared_stores!(
     another_nodes_later_write_corrects_nothing,
 );
 
+/// A watcher that has skipped an answer works out for itself whether its guess was wrong.
+#[tokio::test]
+async fn a_watch_that_the_apps_end_overtakes_corrects_nothing() {
+    let (store, faults) = Faults::around(evenfold::store::Store::memory());
+    let app = accounts().projection::<Totals>().open(store).await.unwrap();
+    faults.holds_reads.send_replace(true);
+    let [mut quick, mut slow] = [(); 2].map(|()| app.view::<Totals>().get(()).watch());
+    for total in 1..=3 {
+        deposit(&app, "a", 1).await;
+        assert_eq!(told(next(&mut quick).await, held), ("optimistic", total));
+        if total == 1 {
+            next(&mut slow).await;
+        }
+    }
+    assert!(futures::poll!(slow.next()).is_pending());
+    tokio::task::yield_now().await;
+    drop(app);
+    let last = slow.next().await.unwrap().map(|update| told(update, held));
+    assert!(
+        matches!(last, Ok(("optimistic", 3)) | Err(Error::Unavailable(Obstacle::Stopped))),
+        "{last:?}"
+    );
+}
+
 fn told<T, U>(update: Update<T>, gist: impl FnOnce(&T) -> U) -> (&'static str, U) {
     let kind = match update {
         Update::Optimistic(_) => "optimistic",

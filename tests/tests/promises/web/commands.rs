@@ -54,6 +54,18 @@ async fn a_command_runs_only_at_the_version_that_it_names() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn a_tag_to_which_a_proxy_has_added_its_coding_names_the_same_version() {
+    let Server { client, stop: _stop, .. } = Server::start().await;
+    for tag in [r#""0-gzip""#, r#""1-zstd""#, r#""2-br""#, r#""3-deflate""#, r#"W/"4-gzip""#] {
+        client.with("If-Match", tag).post(DEPOSITS, 1).ok();
+        client.with("If-Match", tag).post(DEPOSITS, 1).is(412, "wrong_version", "");
+    }
+    for tag in [r#""5-6""#, r#""5-""#, r#""-gzip""#, r#""5-gzip", "6-gzip""#] {
+        client.with("If-Match", tag).post(DEPOSITS, 1).is(400, "malformed", "If-Match");
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn a_condition_that_cannot_be_honoured_is_named_and_nothing_is_stored() {
     let Server { client, stop: _stop, .. } = Server::start().await;
     let long = "k".repeat(limits::COMMAND_KEY + 1);

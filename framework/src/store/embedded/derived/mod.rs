@@ -1,49 +1,105 @@
 //! The derived database: a sorted map whose writes land in memory and reach the disk behind.
 //!
-//! Writes go to a memtable. A thread cuts it off every few seconds, or when it is large, and
-//! writes it into the blocks atomically, so that after a crash the map is in a state that it once
-//! had. A key that is written often reaches the engine once per batch.
+//! It needs no write-ahead log, because the journal is one. A thread takes all that has been
+//! written and hands it to an [`Engine`] as one batch, so after a crash the map is in a state that
+//! it once had. A key that is written often reaches the engine once for each batch.
+//!
+//! Entities' heads have a lock and a bound of their own, so that the log never waits for views.
 
-mod block;
+mod background;
 mod blocks;
 mod bytes;
-mod reading;
-mod redo;
+mod filters;
+mod heads;
+mod lsm;
+mod purged;
+mod snapshot;
 
-use std::mem::{replace, take};
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::AtomicU64;
 use std::thread::JoinHandle;
-use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
 use tokio::sync::Notify;
 
-use self::blocks::{Blocks, TOP};
+use self::background::Backlog;
+pub use self::blocks::BlockEngine;
 pub use self::bytes::Bytes;
-pub use self::reading::{Reading, SCAN_BYTES};
-use self::redo::Header;
-use super::engine::{Database, Db, Volume};
-use super::{closed, spawn_thread};
+use self::heads::RecentHeads;
+pub use self::heads::{HeadChanges, LogEnd, StoredHead};
+pub use self::lsm::LsmEngine;
+pub use self::purged::seconds_now;
+pub use self::snapshot::{SCAN_BYTES, Snapshot};
+use super::engine::Volume;
+use super::{closed, damaged, keys, spawn_thread};
 use crate::domain::successor;
 use crate::store::{StoreError, StoreErrorKind};
 
-/// Changes by key, where `None` removes. Clones share their memory.
+/// A key with its new value, or with `None` to remove it.
+type Change = (Bytes, Option<Bytes>);
+/// Changes by key. Clones share their memory.
 type Memtable = imbl::OrdMap<Bytes, Option<Bytes>>;
-/// Changes that no scan needs. They are cheaper to make, and are sorted when they are cut.
-type Unsorted = foldhash::HashMap<Bytes, Bytes>;
+type Pairs<'a> = Box<dyn Iterator<Item = Result<(Bytes, Bytes), StoreError>> + 'a>;
+pub type OpenEngine<'a> = &'a dyn Fn() -> Result<Box<dyn Engine>, StoreError>;
 
-const CUT_EVERY: Duration = Duration::from_secs(2);
-const CUT_AT: usize = 12 * 1024 * 1024;
-/// Writers wait from this size on.
-const FULL_AT: usize = 2 * CUT_AT;
+/// Every key is below this one.
+const TOP: &[u8] = &[u8::MAX];
 /// What an entry costs in memory, beside its key and value.
 const ENTRY_OVERHEAD: usize = 96;
-const LONGEST_READING: Duration = Duration::from_secs(60);
-/// A batch is put off while the disk has less room, because the engine cannot recover from a
+/// Nothing is written while the disk has less room, because an engine may not recover from a
 /// failed write.
 const LEAST_ROOM: u64 = 32 * 1024 * 1024;
+
+/// Where the batches go. Every call but [`version`](Self::version) may block.
+pub trait Engine: Send + Sync {
+    /// What it holds now.
+    fn version(&self) -> Arc<dyn Version>;
+
+    /// Applies changes, which are in the order of their keys, atomically and durably. If that
+    /// disturbs earlier versions, it waits for their readers only until it `is_urgent`.
+    fn write(&self, changes: &[Change], is_urgent: &dyn Fn() -> bool) -> Result<(), StoreError>;
+
+    /// Its compaction, if it has any. That also drops the rows of removed tables.
+    fn compaction(&self) -> Option<&dyn Compaction> {
+        None
+    }
+
+    fn close(&self);
+}
+
+pub trait Compaction {
+    /// Does one step, and says whether there was one to do.
+    fn step(&self) -> Result<bool, StoreError>;
+
+    /// Merges all files, which leaves out all that was removed. It says whether it got to the end.
+    fn merge_all(&self) -> Result<bool, StoreError>;
+
+    /// Has [`merge_all`](Self::merge_all) give up, now and from now on.
+    fn interrupt(&self);
+
+    /// How many values and removals its files hold.
+    fn entries(&self) -> u64;
+
+    /// How many batches have not been merged yet. A read may have to look into each.
+    fn unmerged(&self) -> usize;
+
+    /// The bytes of the engine's files.
+    fn size(&self) -> u64;
+}
+
+/// What an engine held at one time. Every call may block.
+pub trait Version: Send + Sync {
+    fn get(&self, key: &[u8]) -> Result<Option<Bytes>, StoreError>;
+
+    /// The entries of a range. It may leave out those whose keys are `hidden` by a memtable.
+    fn range<'a>(
+        &'a self,
+        range: Range<Vec<u8>>,
+        descending: bool,
+        hidden: &'a dyn Fn(&[u8]) -> bool,
+    ) -> Pairs<'a>;
+}
 
 /// The range of the keys that start with `prefix`.
 pub fn starting_with(prefix: &[u8]) -> Range<Vec<u8>> {
@@ -55,57 +111,60 @@ pub struct Derived {
     flusher: Mutex<Option<JoinHandle<()>>>,
 }
 
+/// Its locks are taken in the order of its fields.
 struct Shared {
-    state: Mutex<State>,
-    /// Wakes the flusher, and threads that wait for room.
+    engine: Box<dyn Engine>,
+    memtables: Mutex<Memtables>,
+    heads: Mutex<RecentHeads>,
+    backlog: Mutex<Backlog>,
+    /// Wakes the threads that wait for the backlog to change.
     changed: Condvar,
-    /// Wakes tasks that wait for room.
-    emptied: Notify,
+    /// Wakes the tasks that do.
+    shrank: Notify,
+    /// How many entities have been purged.
+    purged: AtomicU64,
 }
 
-struct State {
-    now: Reading,
-    unsorted: Unsorted,
-    /// Those that were cut last, and may not be in the blocks yet.
-    older_unsorted: Arc<Unsorted>,
-    weight: usize,
-    /// Why the memtable is not being written, if it is not.
-    stalled: Option<StoreError>,
-    closing: bool,
+#[derive(Default)]
+struct Memtables {
+    newer: Memtable,
+    /// The last batch, which the engine may not have yet.
+    older: Memtable,
+    is_closed: bool,
 }
 
 /// Writes that become visible, and durable, together.
-pub struct Batch<'a>(&'a mut State);
+pub struct WriteBatch<'a> {
+    memtable: &'a mut Memtable,
+    growth: isize,
+}
 
-impl Batch<'_> {
+impl WriteBatch<'_> {
     pub fn put(&mut self, key: &[u8], value: &[u8]) {
         self.set(key, Some(value.into()));
-    }
-
-    /// Writes a key that is read only by [`Derived::get_unsorted`], and whose values are small.
-    pub fn put_unsorted(&mut self, key: &[u8], value: &[u8]) {
-        if self.0.unsorted.insert(key.into(), value.into()).is_none() {
-            // It is in memory twice while it is being written.
-            self.0.weight += key.len() + value.len() + 2 * ENTRY_OVERHEAD;
-        }
     }
 
     pub fn remove(&mut self, key: &[u8]) {
         self.set(key, None);
     }
 
-    /// Brings the next cut nearer, as if this many bytes had been written.
-    pub fn weigh(&mut self, bytes: usize) {
-        self.0.weight += bytes;
-    }
-
     fn set(&mut self, key: &[u8], value: Option<Bytes>) {
-        let weight = |value: &Option<Bytes>| value.as_ref().map_or(0, |value| value.len());
-        self.0.weight += weight(&value);
-        match self.0.now.newer.insert(key.into(), value) {
-            Some(old) => self.0.weight -= weight(&old),
-            None => self.0.weight += key.len() + ENTRY_OVERHEAD,
+        let size = |value: &Option<Bytes>| value.as_ref().map_or(0, |value| value.len() as isize);
+        self.growth += size(&value);
+        match self.memtable.insert(key.into(), value) {
+            Some(old) => self.growth -= size(&old),
+            None => self.growth += (key.len() + ENTRY_OVERHEAD) as isize,
         }
+    }
+}
+
+impl Shared {
+    fn write(&self, changes: impl FnOnce(&mut WriteBatch)) {
+        let mut memtables = self.memtables.lock();
+        let mut batch = WriteBatch { memtable: &mut memtables.newer, growth: 0 };
+        changes(&mut batch);
+        let growth = batch.growth;
+        self.grow(|backlog| backlog.rows = backlog.rows.saturating_add_signed(growth));
     }
 }
 
@@ -113,22 +172,14 @@ impl Derived {
     /// Opens the database. If it is damaged, or what it holds does not `fit`, it starts empty.
     pub fn open(
         volume: Arc<dyn Volume>,
-        fits: impl FnOnce(&Reading) -> Result<bool, StoreError>,
+        open_engine: OpenEngine,
+        fits: impl FnOnce(&Snapshot) -> Result<bool, StoreError>,
     ) -> Result<Arc<Self>, StoreError> {
-        let open = || {
-            Ok::<_, StoreError>(Reading {
-                newer: Memtable::new(),
-                older: Memtable::new(),
-                blocks: Arc::new(Blocks { db: Db::open(&*volume, Database::Derived)? }),
-                expired: Arc::default(),
-            })
-        };
-        let found = open().and_then(|now| match Header::recover(&now.blocks)? {
-            None => Ok((Header::create(&now.blocks)?, now)),
-            Some(header) if fits(&now)? => Ok((header, now)),
-            Some(_) => Err(super::damaged("it does not belong to this journal")),
+        let found = open_engine().and_then(|engine| match fits(&Snapshot::of(engine.version()))? {
+            true => Ok(engine),
+            false => Err(damaged("it does not belong to this journal")),
         });
-        let (header, now) = found.or_else(|error| {
+        let engine = found.or_else(|error| {
             // A full disk is no fault of the database, and leaves no room to build another.
             let is_full = error.is_transient() && volume.room() < LEAST_ROOM;
             if is_full || error.kind() == StoreErrorKind::Locked {
@@ -136,68 +187,62 @@ impl Derived {
             }
             tracing::warn!(%error, "discarding the derived database, to build it again");
             volume.discard_derived()?;
-            let now = open()?;
-            Ok((Header::create(&now.blocks)?, now))
+            open_engine()
         })?;
 
-        let (unsorted, older_unsorted) = Default::default();
-        let state =
-            State { now, unsorted, older_unsorted, weight: 0, stalled: None, closing: false };
-        let state = Mutex::new(state);
-        let shared = Arc::new(Shared { state, changed: Condvar::new(), emptied: Notify::new() });
+        let (memtables, heads, backlog, changed, shrank) = Default::default();
+        // It only says when to merge, so it can be done without.
+        let purged = purged::read_or_default(&Snapshot::of(engine.version()), keys::PURGED);
+        let purged = AtomicU64::new(purged.unwrap_or(0));
+        let shared =
+            Arc::new(Shared { engine, memtables, heads, backlog, changed, shrank, purged });
         let flusher = shared.clone();
-        let flusher = spawn_thread("evenfold-derived", move || flusher.flush(header, &*volume))?;
+        let flusher = spawn_thread("evenfold-derived", move || flusher.run(&*volume))?;
         Ok(Arc::new(Self { shared, flusher: Mutex::new(Some(flusher)) }))
     }
 
-    pub fn reading(&self) -> Result<Reading, StoreError> {
-        let state = self.shared.state.lock();
-        if state.closing { Err(closed()) } else { Ok(state.now.clone()) }
-    }
-
-    /// May block.
-    pub fn get_unsorted(&self, key: &[u8]) -> Result<Option<Bytes>, StoreError> {
-        let reading = {
-            let state = self.shared.state.lock();
-            match state.unsorted.get(key).or_else(|| state.older_unsorted.get(key)) {
-                _ if state.closing => return Err(closed()),
-                Some(value) => return Ok(Some(value.clone())),
-                None => state.now.clone(),
-            }
-        };
-        reading.get(key)
-    }
-
-    /// Writes without waiting. Callers wait for room first.
-    pub fn write(&self, changes: impl FnOnce(&mut Batch)) {
-        let mut state = self.shared.state.lock();
-        changes(&mut Batch(&mut state));
-        if state.weight >= CUT_AT {
-            self.shared.changed.notify_all();
+    pub fn snapshot(&self) -> Result<Snapshot, StoreError> {
+        let Memtables { newer, older, is_closed } = &*self.shared.memtables.lock();
+        if *is_closed {
+            return Err(closed());
         }
+        let stored = self.shared.engine.version();
+        Ok(Snapshot { newer: newer.clone(), older: older.clone(), stored })
     }
 
+    /// Writes without waiting. Callers wait for [`room`](Self::room) first.
+    pub fn write(&self, changes: impl FnOnce(&mut WriteBatch)) {
+        self.shared.write(changes);
+    }
+
+    /// Waits until there is room for rows and snapshots.
     pub async fn room(&self) -> Result<(), StoreError> {
         loop {
-            let emptied = self.shared.emptied.notified();
-            if self.shared.state.lock().has_room()? {
+            let shrank = self.shared.shrank.notified();
+            if self.shared.backlog.lock().takes_rows()? {
                 return Ok(());
             }
-            emptied.await;
+            shrank.await;
         }
+    }
+
+    /// Waits until all that has been written so far is durable.
+    pub async fn sync(&self) -> Result<(), StoreError> {
+        self.shared.sync().await
     }
 
     pub fn block_until_room(&self) -> Result<(), StoreError> {
-        let mut state = self.shared.state.lock();
-        while !state.has_room()? {
-            self.shared.changed.wait(&mut state);
-        }
-        Ok(())
+        self.shared.block_until(Backlog::takes_rows)
+    }
+
+    /// Whether the rows of removed tables go by themselves.
+    pub fn drops_removed_tables(&self) -> bool {
+        self.shared.engine.compaction().is_some()
     }
 
     /// Writes what is in memory, and releases the database. It blocks.
     pub fn close(&self) {
-        self.shared.update(|state| state.closing = true);
+        self.shared.begin_closing();
         // The lock is held throughout, so that a second caller waits too.
         let mut flusher = self.flusher.lock();
         if let Some(flusher) = flusher.take() {
@@ -208,79 +253,6 @@ impl Derived {
 
 impl Drop for Derived {
     fn drop(&mut self) {
-        self.shared.update(|state| state.closing = true);
-    }
-}
-
-impl State {
-    fn has_room(&self) -> Result<bool, StoreError> {
-        match &self.stalled {
-            _ if self.closing => Err(closed()),
-            Some(error) if self.weight >= FULL_AT => Err(error.clone()),
-            _ => Ok(self.weight < FULL_AT),
-        }
-    }
-}
-
-impl Shared {
-    fn update<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
-        let result = change(&mut self.state.lock());
-        self.changed.notify_all();
-        self.emptied.notify_waiters();
-        result
-    }
-
-    fn flush(&self, mut header: Header, volume: &dyn Volume) {
-        let blocks = self.state.lock().now.blocks.clone();
-        let mut is_last = false;
-        while !is_last {
-            let mut state = self.state.lock();
-            let is_due =
-                |state: &State| state.closing || state.weight >= CUT_AT && state.stalled.is_none();
-            self.changed.wait_while_for(&mut state, |state| !is_due(state), CUT_EVERY);
-            is_last = state.closing;
-            if (state.now.newer.is_empty() && state.unsorted.is_empty())
-                || state.stalled.as_ref().is_some_and(|e| !e.is_transient())
-            {
-                continue;
-            }
-            let needed = LEAST_ROOM + state.weight as u64;
-            drop(state);
-
-            if volume.room() < needed {
-                let full = StoreErrorKind::Unavailable.because("the disk is full");
-                self.update(|state| state.stalled = Some(full));
-            } else if let Err(error) = header.write(&blocks, &self.cut()) {
-                tracing::error!(%error, "the derived database cannot be written");
-                let message = format_args!("the derived database has failed ({error}): reopen it");
-                self.update(|state| state.stalled = Some(StoreErrorKind::Closed.because(message)));
-            }
-        }
-        blocks.db.close();
-    }
-
-    /// Starts a new memtable, and gives the old one once no reading can be disturbed by it.
-    fn cut(&self) -> Memtable {
-        let (mut changes, unsorted, expired, _written) = self.update(|state| {
-            let changes = take(&mut state.now.newer);
-            let unsorted = Arc::new(take(&mut state.unsorted));
-            (state.weight, state.stalled) = (0, None);
-            // The batch before is handed out so that it is freed outside the lock.
-            let written = (
-                replace(&mut state.now.older, changes.clone()),
-                replace(&mut state.older_unsorted, unsorted.clone()),
-            );
-            (changes, unsorted, take::<Arc<AtomicBool>>(&mut state.now.expired), written)
-        });
-        changes.extend(unsorted.iter().map(|(key, value)| (key.clone(), Some(value.clone()))));
-        let deadline = Instant::now() + LONGEST_READING;
-        while Arc::strong_count(&expired) > 1 && Instant::now() < deadline {
-            if self.state.lock().closing {
-                break;
-            }
-            std::thread::sleep(Duration::from_millis(1));
-        }
-        expired.store(true, SeqCst);
-        changes
+        self.shared.begin_closing();
     }
 }

@@ -7,19 +7,21 @@
 //! - A worker that is busy does not seal a full memtable, and one that has failed leaves a
 //!   stalled writer waiting for ever. So the writer seals memtables, and does the waiting, here.
 //! - After any failed write, sync, flush or compaction, it refuses all writes.
+//! - Its defaults for compression follow a Cargo feature. Recovery checks a compressed entry by
+//!   compressing it again, which a later lz4_flex may do differently. So compression is off.
 
 use std::fs::File;
 use std::io::ErrorKind::{NotFound, UnexpectedEof};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use fjall::config::{FilterPolicy, PartitioningPolicy};
-use fjall::{Keyspace, KeyspaceCreateOptions, LsmError, PersistMode};
+use fjall::config::{CompressionPolicy, FilterPolicy, PartitioningPolicy};
+use fjall::{CompressionType, Keyspace, KeyspaceCreateOptions, LsmError, PersistMode};
 use parking_lot::Mutex;
 
+use super::disk::{SYNCED, in_use, io_error, open_file, overwrite, patiently};
+use super::disk::{sync_folder, sync_tree};
 use super::fjall_files::{Place, has_moved_on, journals, prepare};
-use super::folder::{SYNCED, in_use, io_error, open_file, overwrite, patiently};
-use super::folder::{sync_folder, sync_tree};
 use super::{Database, KeyValue, Pair};
 use crate::store::embedded::damaged;
 use crate::store::{StoreError, StoreErrorKind};
@@ -60,6 +62,7 @@ impl Fjall {
                 .cache_size(cache_megabytes << 20)
                 .max_cached_files(Some(MOST_OPEN_TABLES))
                 .worker_threads(1)
+                .journal_compression(CompressionType::None)
                 .open()
         };
         let refused = |error| failure(path, error);
@@ -101,6 +104,8 @@ fn options() -> KeyspaceCreateOptions {
     KeyspaceCreateOptions::default()
         .manual_journal_persist(true)
         .max_memtable_size(u64::MAX)
+        .data_block_compression_policy(CompressionPolicy::disabled())
+        .index_block_compression_policy(CompressionPolicy::disabled())
         // Nearly every read finds its key, or asks for a range.
         .filter_policy(FilterPolicy::disabled())
         // A table's whole index would take much of the cache.

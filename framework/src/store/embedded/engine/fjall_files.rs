@@ -6,17 +6,20 @@
 //!
 //! ```text
 //! write = 1  u32 items (1)  u64 number  item  3  u64 xxh3 of the item  "FJL" 3
-//! item  = 2  u8 kind  u8 compression  u64 keyspace  u16 key length  u32 value length, twice  key  value
+//! item  = 2  u8 kind  u8 compression  u64 keyspace  u16 key length  u32 value length
+//!         u32 stored length  key  stored value
 //! ```
+//!
+//! The two lengths differ if the value is compressed, as in format 1 under a host with `fjall/lz4`.
 
 use std::fs::{self, File};
 use std::io::{self, BufReader, Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 
-use xxhash_rust::xxh3::{xxh3_64, xxh3_128};
+use xxhash_rust::xxh3::xxh3_64;
 
 use super::Database;
-use super::folder::{SYNCED, io_error, open_file, refusal};
+use super::disk::{SYNCED, has_intact_version, io_error, open_file, refusal};
 use crate::store::StoreError;
 use crate::store::embedded::{damaged, seal, unseal};
 
@@ -124,18 +127,6 @@ fn stray_folder(path: &Path) -> io::Result<Option<PathBuf>> {
     Ok(None)
 }
 
-/// `current` holds the number of the file that lists the tables, and that file's hash.
-fn has_intact_version(keyspace: &Path) -> io::Result<bool> {
-    let read = |name: &str| match fs::read(keyspace.join(name)) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
-        read => read,
-    };
-    let current = read("current")?;
-    let Some((number, hash)) = current.split_first_chunk() else { return Ok(false) };
-    let version = read(&format!("v{}", u64::from_le_bytes(*number)))?;
-    Ok(hash.starts_with(&xxh3_128(&version).to_le_bytes()))
-}
-
 /// The length of the intact writes that a journal starts with, and the last one's number.
 fn intact_writes(file: &Path) -> io::Result<(u64, Option<u64>)> {
     let mut journal = BufReader::with_capacity(1 << 16, File::open(file)?);
@@ -164,11 +155,11 @@ fn next_write(journal: &mut impl Read, bytes: &mut Vec<u8>) -> io::Result<Option
     Ok(is_intact.then_some(number))
 }
 
-/// A write's number, and the length of its key and value.
+/// A write's number, and the length of its key and stored value.
 fn header(bytes: &[u8]) -> Option<(u64, usize)> {
     let (number, item) = bytes.strip_prefix(&[1, 1, 0, 0, 0])?.split_first_chunk()?;
     let (key, lengths) = item.get(11..)?.split_first_chunk()?;
-    let value = u32::from_le_bytes(*lengths.first_chunk()?) as usize;
+    let value = u32::from_le_bytes(*lengths.get(4..)?.first_chunk()?) as usize;
     let body = usize::from(u16::from_le_bytes(*key)) + value;
     (value <= LONGEST_VALUE).then_some((u64::from_le_bytes(*number), body))
 }

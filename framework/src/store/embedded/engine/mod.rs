@@ -1,25 +1,34 @@
 //! The seam under the embedded layout, and the engines that fill it.
 
+mod copy;
+mod disk;
+mod files;
 #[cfg(feature = "fjall")]
 mod fjall;
 #[cfg(feature = "fjall")]
 mod fjall_files;
 mod folder;
+mod label;
 mod memory;
-mod ring;
-mod segments;
 mod sled;
+mod sled_files;
+
+use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::RwLock;
 
-pub use self::folder::{Engine, Folder};
+pub use self::copy::temporary_copy;
+pub use self::disk::{SEGMENT_SUFFIX, has_intact_version, io_error, refusal, remove_tree};
+pub use self::files::{File, Files};
+pub use self::folder::{Folder, LogEngine};
 pub use self::memory::Memory;
 use super::{closed, damaged};
 use crate::domain::guarded;
 use crate::store::StoreError;
 
 /// A key and its value.
-type Pair = (Vec<u8>, Vec<u8>);
+pub type Pair = (Vec<u8>, Vec<u8>);
 
 /// An ordered map of bytes. Calls may block, and come from several threads, of which one writes.
 ///
@@ -40,6 +49,12 @@ pub trait KeyValue: Send + Sync + 'static {
 
     /// Makes every earlier write survive a loss of power.
     fn sync(&self) -> Result<(), StoreError>;
+
+    /// A hint that `key` will be put soon, so that room can be made for it. No read may notice.
+    fn reserve(&self, key: &[u8]) -> Result<(), StoreError> {
+        let _ = key;
+        Ok(())
+    }
 }
 
 /// One of the two databases of an embedded store.
@@ -72,9 +87,23 @@ pub trait Volume: Send + Sync + 'static {
         let _ = witness;
     }
 
+    /// Plain files for the log, if the volume has a place for them.
+    ///
+    /// With files, a commit is synced by one small write to a ring, and older commits move out of
+    /// the database into segments. From then on the store opens only together with its files.
+    /// The keys of personal values need them too, and go in files whose names start with `vault`.
+    fn files(&self) -> Option<Arc<dyn Files>> {
+        None
+    }
+
     /// How many more bytes fit.
     fn room(&self) -> u64 {
         u64::MAX
+    }
+
+    /// How long purged commits may stay in a segment that has too few to be worth a rewrite.
+    fn rewrite_within(&self) -> Duration {
+        Duration::from_secs(24 * 60 * 60)
     }
 }
 
@@ -129,5 +158,9 @@ impl KeyValue for Db {
 
     fn sync(&self) -> Result<(), StoreError> {
         self.call(KeyValue::sync)
+    }
+
+    fn reserve(&self, key: &[u8]) -> Result<(), StoreError> {
+        self.call(|engine| engine.reserve(key))
     }
 }

@@ -7,6 +7,8 @@
 //!   fraction of a segment may be written between two syncs.
 //! - A page above a quarter of a segment goes to `blobs/`, which is never synced. A leaf holds up
 //!   to 17 values and an inner page 257 keys, which the seam's limits keep below that.
+//! - A leaf that splits is written again whole, which triples what ascending keys cost. So a key is
+//!   reserved with an empty value, and its leaf splits while it is small. No real value is empty.
 //! - Recovery quietly drops what follows damage, so the file is checked first, up to the place
 //!   that the `synced` file gives.
 //! - Opening writes a snapshot under a draft name. A later opening takes a draft that a crash or a
@@ -19,17 +21,20 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use super::folder::{SYNCED, damage_in, in_use, io_error, open_file, overwrite};
-use super::folder::{patiently, refusal, sync_tree};
-use super::segments::{SEGMENT, find_damage};
+use super::disk::{SYNCED, damage_in, in_use, io_error, open_file, overwrite};
+use super::disk::{patiently, refusal, sync_tree};
+use super::sled_files::{SEGMENT, find_damage};
 use super::{Database, KeyValue};
 use crate::store::StoreError;
 use crate::store::embedded::{damaged, seal, unseal};
 
 const DATA: &str = "db";
+const CACHE: u64 = 8 * 1024 * 1024;
 const MOST_UNSYNCED: usize = SEGMENT / 4;
 /// Even a small write can make sled write its whole page again.
 const LEAST_WRITE: usize = 4096;
+/// The same for a reservation, whose page is nearly empty.
+const RESERVATION: usize = 512;
 
 pub struct Sled {
     db: sled::Db,
@@ -41,16 +46,11 @@ pub struct Sled {
 
 impl Sled {
     pub fn open(path: &Path, database: Database) -> Result<Self, StoreError> {
-        let cache_megabytes = match database {
-            Database::Log => 8,
-            // sled evicts so lazily that a smaller cache holds as much, and only reads it more often.
-            Database::Derived => 128,
-        };
         prepare(path, database)?;
         let config = sled::Config::new()
             .path(path)
             .segment_size(SEGMENT)
-            .cache_capacity(cache_megabytes << 20)
+            .cache_capacity(CACHE)
             .flush_every_ms(None);
         // sled's own threads can hold its lock for a moment after it is dropped.
         let held = |error: &sled::Error| error.to_string().contains("could not acquire lock");
@@ -75,7 +75,7 @@ impl Sled {
         if self.unsynced.load(Relaxed) >= MOST_UNSYNCED {
             self.sync()?;
         }
-        self.unsynced.fetch_add(bytes.max(LEAST_WRITE), Relaxed);
+        self.unsynced.fetch_add(bytes, Relaxed);
         Ok(())
     }
 }
@@ -144,22 +144,30 @@ fn failure(path: &Path, error: sled::Error) -> StoreError {
 
 impl KeyValue for Sled {
     fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>, StoreError> {
-        Ok(self.checked(self.db.get(key))?.map(|value| value.to_vec()))
+        let value = self.checked(self.db.get(key))?;
+        Ok(value.filter(|value| !value.is_empty()).map(|value| value.to_vec()))
     }
 
     fn first_from(&self, key: &[u8]) -> Result<Option<(Vec<u8>, Vec<u8>)>, StoreError> {
-        let first = self.checked(self.db.range(key..).next().transpose())?;
+        let mut pairs = self.db.range(key..);
+        let first = pairs.find(|pair| !pair.as_ref().is_ok_and(|(_, value)| value.is_empty()));
+        let first = self.checked(first.transpose())?;
         Ok(first.map(|(key, value)| (key.to_vec(), value.to_vec())))
     }
 
     fn put(&self, key: &[u8], value: &[u8]) -> Result<(), StoreError> {
-        self.will_write(value.len())?;
+        self.will_write(value.len().max(LEAST_WRITE))?;
         self.checked(self.db.insert(key, value)).map(drop)
     }
 
     fn delete(&self, key: &[u8]) -> Result<(), StoreError> {
-        self.will_write(0)?;
+        self.will_write(LEAST_WRITE)?;
         self.checked(self.db.remove(key)).map(drop)
+    }
+
+    fn reserve(&self, key: &[u8]) -> Result<(), StoreError> {
+        self.will_write(RESERVATION)?;
+        self.checked(self.db.compare_and_swap(key, None::<&[u8]>, Some(&[][..]))).map(drop)
     }
 
     fn sync(&self) -> Result<(), StoreError> {

@@ -1,39 +1,52 @@
 //! The log as it was between two syncs.
 
-use super::chunk::{FIRST_CHUNK, chunk_key};
-use super::marks;
-use super::reader::Reader;
-use super::recovery::IDENTITY;
-use super::tips::Reach;
+use std::sync::Arc;
+
+use super::chunk::{FIRST_CHUNK, chunk_key, position};
+use super::database::LogDatabase;
+use super::sealer::Sealer;
+use super::sieve::Sieve;
+use super::{Shared, marks};
 use crate::domain::Position;
 use crate::store::StoreError;
-use crate::store::embedded::engine::{Db, KeyValue};
-use crate::store::embedded::seal_record;
+use crate::store::embedded::derived::LogEnd;
+use crate::store::embedded::engine::{KeyValue, Volume};
 
-/// Chunks never change, so only the marks have to be held.
+/// Chunks change only by rewrites, which wait for it. So only the marks have to be kept.
 pub struct Cut {
-    reach: Reach,
+    end: LogEnd,
     marks: Vec<(String, Vec<u8>)>,
+    has_garbage: bool,
+    _holds_rewrites: Arc<()>,
 }
 
 impl Cut {
     /// Only the writer can call this, since nothing may be written meanwhile.
-    pub(super) fn take(db: &Db, reach: Reach) -> Result<Self, StoreError> {
-        Ok(Self { reach, marks: marks::list(db, "")? })
+    pub(super) fn take(log: &Shared, end: LogEnd) -> Result<Self, StoreError> {
+        let (marks, has_garbage) = (marks::list(&log.db, "")?, log.garbage.first_from(0).is_some());
+        Ok(Self { end, marks, has_garbage, _holds_rewrites: log.garbage.hold() })
     }
 
     pub fn end(&self) -> Position {
-        self.reach.end
+        self.end.position
     }
 
-    /// Fills an empty database, checking each chunk on the way. It blocks.
-    pub fn copy(&self, from: &Db, to: &Db) -> Result<(), StoreError> {
-        to.put(IDENTITY, &seal_record(&self.reach.log))?;
-        let mut reader = Reader::new(from);
-        for number in FIRST_CHUNK..self.reach.next_chunk {
-            to.put(&chunk_key(number), reader.chunk(number)?.sealed())?;
+    /// Fills an empty volume, checking each chunk on the way and leaving out purged commits. It blocks.
+    pub fn copy(&self, log: &Shared, to: &dyn Volume) -> Result<(), StoreError> {
+        let (from, all) = (&log.db, FIRST_CHUNK..self.end.next_chunk);
+        let mut sieve = Sieve::new(from, &log.derived, &all, position(all.end, 0).before());
+        let mut chunk = |number| match self.has_garbage {
+            true => Ok(sieve.chunk(number)?.0),
+            false => from.chunk(number),
+        };
+        let to = LogDatabase::open(to, Some(self.end.log))?;
+        if let Some(mut sealer) = to.segments.as_ref().map(Sealer::new) {
+            while sealer.seal_next(from, self.end.next_chunk, &mut chunk)? {}
         }
-        self.marks.iter().try_for_each(|(name, value)| marks::put(to, name, value))?;
+        for number in to.first_unsealed()..self.end.next_chunk {
+            to.put(&chunk_key(number), chunk(number)?.encoded())?;
+        }
+        self.marks.iter().try_for_each(|(name, value)| marks::put(&to, name, value))?;
         to.sync()
     }
 }

@@ -1,6 +1,7 @@
 //! Marks in the log database, each under its own key. Every call here blocks.
 
-use crate::store::embedded::engine::{Db, KeyValue};
+use super::database::LogDatabase;
+use crate::store::embedded::engine::KeyValue;
 use crate::store::embedded::{damaged, seal, unseal};
 use crate::store::{StoreError, Swap};
 
@@ -13,11 +14,11 @@ fn value(name: &str, sealed: &[u8]) -> Result<Vec<u8>, StoreError> {
     unseal(sealed).map(<[u8]>::to_vec).ok_or_else(failed)
 }
 
-pub fn get(db: &Db, name: &str) -> Result<Option<Vec<u8>>, StoreError> {
+pub fn get(db: &LogDatabase, name: &str) -> Result<Option<Vec<u8>>, StoreError> {
     db.get(&key(name))?.map(|sealed| value(name, &sealed)).transpose()
 }
 
-pub fn list(db: &Db, prefix: &str) -> Result<Vec<(String, Vec<u8>)>, StoreError> {
+pub fn list(db: &LogDatabase, prefix: &str) -> Result<Vec<(String, Vec<u8>)>, StoreError> {
     let (prefix, mut marks) = (key(prefix), Vec::new());
     let mut from = prefix.clone();
     while let Some((key, sealed)) =
@@ -32,7 +33,7 @@ pub fn list(db: &Db, prefix: &str) -> Result<Vec<(String, Vec<u8>)>, StoreError>
     Ok(marks)
 }
 
-pub fn put(db: &Db, name: &str, value: &[u8]) -> Result<(), StoreError> {
+pub fn put(db: &LogDatabase, name: &str, value: &[u8]) -> Result<(), StoreError> {
     db.put(&key(name), &seal(&[value]))
 }
 
@@ -43,11 +44,11 @@ pub struct Change {
 }
 
 impl Change {
-    pub fn check(&self, db: &Db) -> Result<Swap, StoreError> {
+    pub fn check(&self, db: &LogDatabase) -> Result<Swap, StoreError> {
         Ok(if get(db, &self.name)? == self.seen { Swap::Done } else { Swap::Stale })
     }
 
-    pub fn write(&self, db: &Db) -> Result<(), StoreError> {
+    pub fn write(&self, db: &LogDatabase) -> Result<(), StoreError> {
         match &self.new {
             Some(value) => put(db, &self.name, value),
             None => db.delete(&key(&self.name)),

@@ -1,14 +1,22 @@
-//! The log database: commits in chunks, and marks.
+//! The log: commits in chunks, and marks.
 //!
 //! No key is written per event. Each commit points to its entity's previous one, and only the
 //! ends of those chains are indexed, in the derived database.
 
 mod chunk;
 mod cut;
+mod database;
+mod encoded;
+mod garbage;
 pub mod marks;
+mod purge;
 mod reader;
 mod recovery;
-mod tips;
+mod rewriter;
+mod ring;
+mod sealer;
+mod segments;
+mod sieve;
 mod writer;
 
 use std::sync::mpsc::{Sender, channel};
@@ -16,89 +24,55 @@ use std::sync::{Arc, OnceLock};
 use std::thread::JoinHandle;
 
 use parking_lot::{Mutex, RwLock};
-use tokio::sync::Semaphore;
+use tokio::sync::watch;
 
 pub use self::cut::Cut;
+pub use self::database::LogDatabase;
+pub use self::encoded::Encoded;
+use self::garbage::Garbage;
 pub use self::reader::Reader;
-use self::recovery::Witness;
-use self::tips::{Reach, Tips};
+pub use self::writer::Work;
 use self::writer::Writer;
-pub use self::writer::{Encoded, Work};
-use super::derived::Derived;
-use super::engine::{Database, Db, KeyValue, Volume};
+use super::derived::{Derived, OpenEngine};
+use super::engine::Volume;
 use super::{closed, spawn_thread};
+use crate::domain::Position;
 use crate::store::StoreError;
 
-/// Reads of the log that run at once. Each takes a thread, and thousands of entities can load together.
-const MOST_READERS: usize = 8;
-
 pub struct Log {
-    pub db: Arc<Db>,
-    pub tips: Arc<Tips>,
-    pub readers: Semaphore,
-    failure: Arc<OnceLock<StoreError>>,
-    unsynced_marks: Arc<RwLock<()>>,
+    pub shared: Arc<Shared>,
     inbox: Sender<Work>,
     writer: Mutex<Option<JoinHandle<()>>>,
 }
 
+/// What the writer shares with readers.
+pub struct Shared {
+    pub db: LogDatabase,
+    pub derived: Arc<Derived>,
+    pub garbage: Garbage,
+    /// The position of the last durable commit.
+    pub end: watch::Sender<Position>,
+    /// Set by the first failed write, after which what the disk holds is unknown.
+    failure: OnceLock<StoreError>,
+    /// Held from the first write of a mark until it is synced, or `failure` is set.
+    unsynced_marks: RwLock<()>,
+}
+
 impl Log {
-    pub fn open(volume: Arc<dyn Volume>) -> Result<Self, StoreError> {
-        let db = Arc::new(Db::open(&*volume, Database::Log)?);
-        let witness = Witness::read(&*volume)?;
-        let identity = recovery::identity(&db, witness.as_ref())?;
-        // What a killed process left in the system's cache must not be built upon before this.
-        db.sync()?;
+    pub fn open(volume: Arc<dyn Volume>, derived: OpenEngine) -> Result<Self, StoreError> {
+        let db = LogDatabase::open(&*volume, None)?;
+        let derived = Derived::open(volume.clone(), derived, |found| recovery::fits(&db, found))?;
+        let garbage = Garbage::load(derived.clone()).inspect_err(|_| derived.close())?;
+        let recovered = recovery::recover(&db, &derived, &garbage, &*volume);
+        let recovered = recovered.inspect_err(|_| derived.close())?;
 
-        let derived = Derived::open(volume.clone(), |found| recovery::fits(&db, identity, found))?;
-        let recover = || {
-            let reach = Reach::read(&derived.reading()?)?.unwrap_or(Reach::empty(identity));
-            let tips = Arc::new(Tips::new(derived.clone(), reach.end));
-            let reach = recovery::replay(&db, &tips, reach)?;
-            let mark_syncs = recovery::drop_torn_end(&db, &reach, witness.as_ref())?;
-            Ok((tips, reach, mark_syncs))
-        };
-        let (tips, reach, mark_syncs) = recover().inspect_err(|_: &StoreError| derived.close())?;
-        volume.set_witness(&Witness::encode(&reach, mark_syncs));
-
+        let (end, (failure, unsynced_marks)) =
+            (watch::Sender::new(recovered.end.position), Default::default());
+        let shared = Arc::new(Shared { db, derived, garbage, end, failure, unsynced_marks });
         let (inbox, work) = channel();
-        let failure = Arc::<OnceLock<_>>::default();
-        let unsynced_marks = Arc::<RwLock<_>>::default();
-        let writer = Writer {
-            db: db.clone(),
-            tips: tips.clone(),
-            volume,
-            failure: failure.clone(),
-            unsynced_marks: unsynced_marks.clone(),
-            reach,
-            mark_syncs,
-            measured: None,
-        };
-        let writer = Mutex::new(Some(spawn_thread("evenfold-log", || writer.run(work))?));
-        Ok(Self {
-            db,
-            tips,
-            readers: Semaphore::new(MOST_READERS),
-            failure,
-            unsynced_marks,
-            inbox,
-            writer,
-        })
-    }
-
-    pub fn derived(&self) -> &Arc<Derived> {
-        &self.tips.derived
-    }
-
-    /// Fails once the log is closed, or may hold commits that its tips do not show.
-    pub fn check(&self) -> Result<(), StoreError> {
-        self.failure.get().cloned().map_or(Ok(()), Err)
-    }
-
-    /// Gives marks that have just been read, once they are known to be durable. It blocks.
-    pub fn once_synced<T>(&self, marks: T) -> Result<T, StoreError> {
-        drop(self.unsynced_marks.read());
-        self.check().map(|()| marks)
+        let (writer, own_inbox) = (Writer::new(shared.clone(), volume, &recovered), inbox.clone());
+        let writer = spawn_thread("evenfold-log", move || writer.run(work, own_inbox))?;
+        Ok(Self { shared, inbox, writer: Mutex::new(Some(writer)) })
     }
 
     pub fn submit(&self, work: Work) -> Result<(), StoreError> {
@@ -112,7 +86,26 @@ impl Log {
             let _ = self.submit(Work::Stop);
             let _ = writer.join();
         }
-        let _ = self.failure.set(closed());
-        self.derived().close();
+        let _ = self.shared.failure.set(closed());
+        self.shared.derived.close();
+    }
+}
+
+impl Drop for Log {
+    fn drop(&mut self) {
+        let _ = self.submit(Work::Stop);
+    }
+}
+
+impl Shared {
+    /// Fails once the log is closed, or may hold commits that its heads do not show.
+    pub fn check(&self) -> Result<(), StoreError> {
+        self.failure.get().cloned().map_or(Ok(()), Err)
+    }
+
+    /// Gives marks that have just been read, once they are known to be durable. It blocks.
+    pub fn once_synced<T>(&self, marks: T) -> Result<T, StoreError> {
+        drop(self.unsynced_marks.read());
+        self.check().map(|()| marks)
     }
 }

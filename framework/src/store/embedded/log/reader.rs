@@ -1,16 +1,20 @@
 //! Reading records out of the log's chunks. Every call here blocks.
 
-use super::chunk::{Chunk, FIRST_CHUNK, Link, chunk_key, locate, position};
-use crate::domain::{Position, Timestamp, decode_record, limits};
+use super::Shared;
+use super::chunk::{Chunk, FIRST_CHUNK, IS_PURGE, Link, Stretch, locate, position};
+use super::database::LogDatabase;
+use crate::domain::{EntityKey, Position, Timestamp, decode_record, limits};
 use crate::store::embedded::damaged;
-use crate::store::embedded::engine::{Db, KeyValue};
-use crate::store::{Commit, Page, StoreError, StoreErrorKind, Stored};
+use crate::store::embedded::derived::{Derived, StoredHead};
+use crate::store::{Commit, Page, StoreError, Stored};
 
 /// A page ends after about this many bytes of records, whether they were wanted or not.
 const PAGE_BYTES: usize = 1024 * 1024;
+/// A hole counts as this many, since it may have cost a read.
+const HOLE_BYTES: usize = 256;
 
 pub struct Reader<'a> {
-    db: &'a Db,
+    db: &'a LogDatabase,
     chunk: Option<Chunk>,
     record: Vec<u8>,
 }
@@ -25,7 +29,43 @@ pub struct Record<'a> {
     commit: &'a [u8],
 }
 
+/// What lies where a record once started.
+pub enum Item<'a> {
+    Commit(Record<'a>),
+    Purge {
+        record: &'a [u8],
+        next: Position,
+    },
+    /// Purged commits were here.
+    Hole {
+        next: Position,
+    },
+}
+
+impl Item<'_> {
+    pub fn next(&self) -> Position {
+        match self {
+            Self::Commit(Record { next, .. }) | Self::Purge { next, .. } | Self::Hole { next } => {
+                *next
+            }
+        }
+    }
+}
+
+/// How far a copy got.
+enum Copied {
+    Until(Position),
+    /// It met a hole, after which the next record is here.
+    Hole(Position),
+}
+
 impl Record<'_> {
+    /// Whether a purge at or below `horizon` has removed it.
+    pub fn is_purged(&self, derived: &Derived, horizon: Position) -> Result<bool, StoreError> {
+        let head = derived.head(&self.link.entity)?;
+        Ok(self.position < head.position && head.purged_at().is_some_and(|at| at <= horizon))
+    }
+
     pub fn decode(mut self) -> Result<Stored, StoreError> {
         let commit = Commit::decode(&mut self.commit);
         let commit = commit.map_err(|error| damage_at(self.position, error))?;
@@ -39,61 +79,84 @@ pub fn damage_at(position: Position, what: impl std::fmt::Display) -> StoreError
 }
 
 impl<'a> Reader<'a> {
-    pub fn new(db: &'a Db) -> Self {
+    pub fn new(db: &'a LogDatabase) -> Self {
         Self { db, chunk: None, record: Vec::new() }
     }
 
-    /// The chunk with this number, if it is there and intact.
-    pub fn find(db: &Db, number: u64) -> Result<Option<Chunk>, StoreError> {
-        let sealed = db.get(&chunk_key(number)).map_err(|error| match error.kind() {
-            StoreErrorKind::Damaged => damage_at(position(number, 0), error),
-            _ => error,
-        })?;
-        Ok(sealed.and_then(|sealed| Chunk::decode(number, sealed)))
-    }
-
     fn load<'c>(
-        db: &Db,
+        db: &LogDatabase,
         held: &'c mut Option<Chunk>,
         number: u64,
     ) -> Result<&'c Chunk, StoreError> {
-        let chunk = match held.take() {
-            Some(chunk) if chunk.number == number => chunk,
-            _ => Self::find(db, number)?.ok_or_else(|| {
-                damage_at(position(number, 0), "the chunk is missing or fails its checksum")
-            })?,
-        };
-        Ok(held.insert(chunk))
+        let chunk = held.take().filter(|chunk| chunk.number == number);
+        Ok(held.insert(chunk.map_or_else(|| db.chunk(number), Ok)?))
     }
 
-    pub fn chunk(&mut self, number: u64) -> Result<&Chunk, StoreError> {
+    fn chunk(&mut self, number: u64) -> Result<&Chunk, StoreError> {
         Self::load(self.db, &mut self.chunk, number)
     }
 
-    /// Replaces `self.record` by the `length` bytes at `from`, and gives the place after them.
-    fn copy(&mut self, from: Position, length: usize) -> Result<Position, StoreError> {
+    /// Replaces `self.record` by the `length` bytes at `from`.
+    fn copy(&mut self, from: Position, length: usize) -> Result<Copied, StoreError> {
         let (mut number, mut offset) = locate(from);
         self.record.clear();
         while self.record.len() < length {
-            let bytes = Self::load(self.db, &mut self.chunk, number)?.bytes();
-            let rest = bytes.get(offset..).ok_or_else(|| damage_at(from, "no record is there"))?;
+            let (rest, ends_chunk) = match Self::load(self.db, &mut self.chunk, number)?.at(offset)
+            {
+                Some(Stretch::Bytes(rest, ends_chunk)) => (rest, ends_chunk),
+                Some(Stretch::Hole(Some(next))) => return Ok(Copied::Hole(position(number, next))),
+                // A purge's record comes after all its holes, so there is a later one.
+                Some(Stretch::Hole(None)) => {
+                    return self.first_record_from(number + 1).map(Copied::Hole);
+                }
+                None => return Err(damage_at(from, "no record is there")),
+            };
             let taken = rest.len().min(length - self.record.len());
             self.record.extend_from_slice(&rest[..taken]);
-            (number, offset) =
-                if taken == rest.len() { (number + 1, 0) } else { (number, offset + taken) };
+            (number, offset) = match taken == rest.len() && ends_chunk {
+                true => (number + 1, 0),
+                false => (number, offset + taken),
+            };
         }
-        Ok(position(number, offset))
+        Ok(Copied::Until(position(number, offset)))
     }
 
-    pub fn record(&mut self, position: Position) -> Result<Record<'_>, StoreError> {
-        let body = self.copy(position, 4)?;
-        let size = self.record.first_chunk().map_or(0, |size| u32::from_le_bytes(*size) as usize);
+    /// A record is a hole if any part of it is, since its chunks may be rewritten one by one.
+    pub fn item(&mut self, position: Position) -> Result<Item<'_>, StoreError> {
+        let body = match self.copy(position, 4)? {
+            Copied::Until(body) => body,
+            Copied::Hole(next) => return Ok(Item::Hole { next }),
+        };
+        let length = self.record.first_chunk().map_or(0, |length| u32::from_le_bytes(*length));
+        let size = (length & !IS_PURGE) as usize;
         if size > 2 * limits::COMMIT {
             return Err(damage_at(position, "the record is longer than any that is written"));
         }
-        let next = self.copy(body, size)?;
+        let next = match self.copy(body, size)? {
+            Copied::Until(next) => next,
+            Copied::Hole(next) => return Ok(Item::Hole { next }),
+        };
+        if length & IS_PURGE != 0 {
+            return Ok(Item::Purge { record: &self.record, next });
+        }
         let (link, commit) = decode_record(&self.record).map_err(|why| damage_at(position, why))?;
-        Ok(Record { position, link, size, next, commit })
+        Ok(Item::Commit(Record { position, link, size, next, commit }))
+    }
+
+    /// The record to which an entity's chain leads, or nothing if there is a hole.
+    pub fn record_of(
+        &mut self,
+        entity: &EntityKey,
+        position: Position,
+    ) -> Result<Option<Record<'_>>, StoreError> {
+        match self.item(position)? {
+            Item::Hole { .. } => Ok(None),
+            Item::Commit(record) if record.link.previous >= position => {
+                Err(damage_at(position, "the record points forward"))
+            }
+            Item::Commit(record) if record.link.entity == *entity => Ok(Some(record)),
+            _ => Err(damage_at(position, format_args!("the record is not of {entity}"))),
+        }
     }
 
     /// The first record that starts in or after this chunk. There must be one.
@@ -108,41 +171,66 @@ impl<'a> Reader<'a> {
 
     /// The commits of `aggregates` above `after`, up to `end`, which must be above it.
     pub fn page(
-        &mut self,
+        log: &Shared,
         after: Position,
         end: Position,
         aggregates: &[String],
         limit: usize,
     ) -> Result<Page, StoreError> {
-        let mut next = self.first_record_from(locate(after).0.max(FIRST_CHUNK))?;
+        let (mut reader, first) = (Reader::new(&log.db), locate(after).0.max(FIRST_CHUNK));
+        let garbage = log.garbage.first_from(first).map(|chunk| position(chunk, 0));
+        let mut next = reader.first_record_from(first)?;
         let (mut page, mut size) = (Page::new(Vec::new(), after), 0);
         while next <= end && page.commits.len() < limit && size < PAGE_BYTES {
-            let record = self.record(next)?;
-            next = record.next;
-            if record.position > after {
-                (page.through, size) = (record.position, size + record.size);
-                let aggregate = record.link.entity.aggregate();
-                if aggregates.is_empty() || aggregates.iter().any(|name| name == aggregate) {
-                    page.commits.push(record.decode()?);
-                }
+            let (at, item) = (next, reader.item(next)?);
+            next = item.next();
+            if at <= after {
+                continue;
+            }
+            page.through = at;
+            let Item::Commit(record) = item else {
+                size += HOLE_BYTES;
+                continue;
+            };
+            size += record.size;
+            let aggregate = record.link.entity.aggregate();
+            let is_wanted =
+                aggregates.is_empty() || aggregates.iter().any(|name| name == aggregate);
+            let may_be_purged = garbage.is_some_and(|garbage| at >= garbage);
+            if is_wanted
+                && !(may_be_purged && record.is_purged(&log.derived, Position::new(u64::MAX))?)
+            {
+                page.commits.push(record.decode()?);
             }
         }
         Ok(page)
     }
 
-    /// An entity's commits above `after`, found by walking back from its commit at `top`.
-    pub fn chain(&mut self, mut top: Position, after: Position) -> Result<Vec<Stored>, StoreError> {
-        let mut commits = Vec::new();
-        while top > after {
-            let record = self.record(top)?;
-            if record.link.previous >= top {
-                return Err(damage_at(top, "the record points forward"));
+    /// An entity's next commits above `after`, and its head, which is `head` unless a purge has
+    /// come in between.
+    pub fn history(
+        &mut self,
+        derived: &Derived,
+        entity: &EntityKey,
+        mut head: StoredHead,
+        after: Position,
+    ) -> Result<(StoredHead, Vec<Stored>), StoreError> {
+        let (mut top, mut commits) = (derived.walk_from(entity, head, after)?, Vec::new());
+        while top > after && (top == head.position || head.purged_at().is_none()) {
+            if let Some(record) = self.record_of(entity, top)? {
+                top = record.link.previous;
+                commits.push(record.decode()?);
+                continue;
             }
-            top = record.link.previous;
-            commits.push(record.decode()?);
+            head = derived.head(entity)?;
+            if head.purged_at().is_none() || top == head.position {
+                return Err(damage_at(top, format_args!("a commit of {entity} is missing")));
+            }
+            top = head.position;
+            commits.clear();
         }
         commits.reverse();
-        Ok(commits)
+        Ok((head, commits))
     }
 
     /// The position just before the first commit decided at or after `time`, or else `end`.
@@ -155,11 +243,18 @@ impl<'a> Reader<'a> {
         }
         // A group's chunks share their time, so `low` starts a group, and with it a record.
         let mut next = position(low, 0);
+        let group_end = if next <= end { low + u64::from(self.chunk(low)?.count) } else { low };
         while next <= end {
-            let record = self.record(next)?;
-            next = record.next;
-            let stored = record.decode()?;
-            if stored.commit.time >= time {
+            // The group's commit of that time has been purged, and what follows is no earlier.
+            if locate(next).0 >= group_end {
+                return Ok(next.before());
+            }
+            let item = self.item(next)?;
+            next = item.next();
+            if let Item::Commit(record) = item
+                && let stored = record.decode()?
+                && stored.commit.time >= time
+            {
                 return Ok(stored.position.before());
             }
         }

@@ -4,14 +4,17 @@
 use serde::{Deserialize, Serialize};
 
 use super::chunk::{Chunk, FIRST_CHUNK, chunk_key, chunk_number, locate, position};
-use super::reader::{Reader, damage_at};
-use super::tips::{Moves, Reach, Tips};
-use crate::store::embedded::derived::Reading;
-use crate::store::embedded::engine::{Db, KeyValue, Volume};
+use super::database::LogDatabase;
+use super::garbage::Garbage;
+use super::purge::PurgeRecord;
+use super::reader::{Item, Reader, damage_at};
+use crate::domain::{Position, Timestamp, decode_record};
+use crate::store::embedded::derived::{Derived, HeadChanges, LogEnd, Snapshot};
+use crate::store::embedded::engine::{KeyValue, Volume};
 use crate::store::embedded::{REMEDY, damaged, seal_record, unseal_record};
 use crate::store::{StoreError, StoreErrorKind};
 
-pub const IDENTITY: &[u8] = b"a";
+const IDENTITY: &[u8] = b"a";
 /// How many times marks have been synced.
 pub const MARK_SYNCS: &[u8] = b"n";
 
@@ -25,9 +28,9 @@ pub struct Witness {
 
 impl Witness {
     /// Its bytes always have the same length, so that each overwrites the last.
-    pub fn encode(reach: &Reach, mark_syncs: u64) -> Vec<u8> {
-        let (next_chunk, mark_syncs) = (reach.next_chunk.to_le_bytes(), mark_syncs.to_le_bytes());
-        seal_record(&Self { log: reach.log, next_chunk, mark_syncs })
+    pub fn encode(end: &LogEnd, mark_syncs: u64) -> Vec<u8> {
+        let (next_chunk, mark_syncs) = (end.next_chunk.to_le_bytes(), mark_syncs.to_le_bytes());
+        seal_record(&Self { log: end.log, next_chunk, mark_syncs })
     }
 
     pub fn read(volume: &dyn Volume) -> Result<Option<Self>, StoreError> {
@@ -35,63 +38,129 @@ impl Witness {
     }
 }
 
-/// The log's identity, which a new log is given here.
-pub fn identity(db: &Db, witness: Option<&Witness>) -> Result<u128, StoreError> {
+/// The log's identity. A new log is given `new`, or a random one.
+pub fn identity(
+    db: &LogDatabase,
+    is_witnessed: bool,
+    new: Option<u128>,
+) -> Result<u128, StoreError> {
     if let Some(identity) = db.get(IDENTITY)?.and_then(|sealed| unseal_record(&sealed)) {
         return Ok(identity);
     }
-    if witness.is_some() || db.first_from(&chunk_key(0))?.is_some() {
+    if is_witnessed || db.first_from(&chunk_key(0))?.is_some() {
         return Err(damage_at(position(0, 0), "its first record is missing or unreadable"));
     }
     let mut bytes = [0; 16];
     getrandom::fill(&mut bytes).map_err(|error| StoreErrorKind::Unavailable.because(error))?;
-    let identity = u128::from_le_bytes(bytes);
+    let identity = new.unwrap_or(u128::from_le_bytes(bytes));
     db.put(IDENTITY, &seal_record(&identity))?;
     Ok(identity)
 }
 
 /// Whether the derived database was computed from this log.
-pub fn fits(db: &Db, log: u128, derived: &Reading) -> Result<bool, StoreError> {
-    Ok(match Reach::read(derived)? {
+pub fn fits(db: &LogDatabase, derived: &Snapshot) -> Result<bool, StoreError> {
+    Ok(match LogEnd::read(derived)? {
         None => true,
-        Some(reach) if reach.next_chunk == FIRST_CHUNK => reach.log == log,
-        Some(reach) => {
-            let last = Reader::find(db, reach.next_chunk.wrapping_sub(1))?;
-            reach.log == log && last.is_some_and(|chunk| chunk.group == reach.group)
+        Some(end) if end.next_chunk == FIRST_CHUNK => end.log == db.identity,
+        Some(end) => {
+            let last = db.find_chunk(end.next_chunk.wrapping_sub(1))?;
+            end.log == db.identity && last.is_some_and(|chunk| chunk.group == end.group)
         }
     })
 }
 
-/// Brings the tips up to the last whole group.
-pub fn replay(db: &Db, tips: &Tips, mut reach: Reach) -> Result<Reach, StoreError> {
-    let mut reader = Reader::new(db);
-    while let Some(first) = whole_group(db, reach.next_chunk)? {
-        reach.next_chunk += u64::from(first.count);
-        (reach.group, reach.time) = (first.group, first.time);
-        let (mut moves, mut next) = (Moves::default(), position(first.number, 0));
-        while locate(next).0 < reach.next_chunk {
-            let record = reader.record(next)?;
-            let entity = record.link.entity;
-            let mut tip = moves.tip(tips, &entity)?;
-            if tip.position != record.link.previous {
-                return Err(damage_at(next, format_args!("a commit of {entity} is missing")));
-            }
-            moves.step(&entity, &mut tip, (next, record.size), record.link.version);
-            moves.set(entity, tip);
-            (reach.end, next) = (next, record.next);
-        }
-        tips.derived.block_until_room()?;
-        tips.publish(moves, &reach);
+/// Where the writer starts.
+pub struct Recovered {
+    pub end: LogEnd,
+    pub mark_syncs: u64,
+    /// The engine has no chunk below this one.
+    pub first_in_engine: u64,
+}
+
+pub fn recover(
+    db: &LogDatabase,
+    derived: &Derived,
+    garbage: &Garbage,
+    volume: &dyn Volume,
+) -> Result<Recovered, StoreError> {
+    let start = LogEnd {
+        log: db.identity,
+        next_chunk: FIRST_CHUNK,
+        group: 0,
+        position: Position::START,
+        time: Timestamp::from_micros(i64::MIN),
+    };
+    let indexed = LogEnd::read(&derived.snapshot()?)?.unwrap_or(start);
+    let end = replay(db, derived, garbage, indexed)?;
+    garbage.opened_at(position(end.next_chunk, 0).before());
+    let unsealed = db.first_unsealed();
+    let first = db.first_from(&chunk_key(0))?.and_then(|(key, _)| chunk_number(&key));
+    // Sealed chunks may linger in the engine, so the first unsealed one is looked for by itself.
+    if unsealed > end.next_chunk
+        || unsealed < end.next_chunk && db.get(&chunk_key(unsealed))?.is_none()
+    {
+        let here = position(unsealed.min(end.next_chunk), 0);
+        return Err(damage_at(here, "the chunk is missing, as when a segment file is lost"));
     }
-    Ok(reach)
+    let mark_syncs = drop_torn_end(db, &end, Witness::read(volume)?.as_ref())?;
+    volume.set_witness(&Witness::encode(&end, mark_syncs));
+    Ok(Recovered { end, mark_syncs, first_in_engine: first.unwrap_or(unsealed).min(unsealed) })
+}
+
+/// Brings the heads from `end` up to the last whole group.
+fn replay(
+    db: &LogDatabase,
+    derived: &Derived,
+    garbage: &Garbage,
+    mut end: LogEnd,
+) -> Result<LogEnd, StoreError> {
+    let mut reader = Reader::new(db);
+    while let Some(first) = whole_group(db, end.next_chunk)? {
+        end.next_chunk += u64::from(first.count);
+        (end.group, end.time) = (first.group, first.time);
+        let (mut changes, mut next) = (HeadChanges::default(), position(first.number, 0));
+        let mut purges = Vec::new();
+        while locate(next).0 < end.next_chunk {
+            let (at, item) = (next, reader.item(next)?);
+            next = item.next();
+            match item {
+                Item::Commit(record) => {
+                    let (link, size) = (record.link, record.size);
+                    let (entity, mut head) = (&link.entity, changes.head(derived, &link.entity)?);
+                    // Only a rewrite makes a hole, and a chunk's checksum covers its holes.
+                    let follows = head.position == link.previous
+                        || (head.position..at).contains(&link.previous)
+                            && matches!(reader.item(link.previous)?, Item::Hole { .. });
+                    if !follows {
+                        return Err(damage_at(at, format_args!("a commit of {entity} is missing")));
+                    }
+                    changes.advance(entity, &mut head, (at, size), link.version);
+                    changes.set(link.entity, head);
+                    end.position = at;
+                }
+                Item::Purge { record, .. } => {
+                    let (record, _): (PurgeRecord, _) =
+                        decode_record(record).map_err(|why| damage_at(at, why))?;
+                    record.replay(at, &mut reader, derived, &mut changes)?;
+                    purges.push((at, record));
+                }
+                Item::Hole { .. } => {}
+            }
+        }
+        derived.block_until_room_for_heads()?;
+        // When they were made is not known, so their rewrites are due at once.
+        let _held = garbage.add(&purges, 0);
+        derived.move_heads(changes, end, || ());
+    }
+    Ok(end)
 }
 
 /// The first chunk of the group at `start`, if all of that group is there.
-fn whole_group(db: &Db, start: u64) -> Result<Option<Chunk>, StoreError> {
-    let first = Reader::find(db, start)?.filter(|chunk| chunk.index == 0 && chunk.count > 0);
+fn whole_group(db: &LogDatabase, start: u64) -> Result<Option<Chunk>, StoreError> {
+    let first = db.find_chunk(start)?.filter(|chunk| chunk.index == 0 && chunk.count > 0);
     let Some(first) = first else { return Ok(None) };
     for index in 1..first.count {
-        let chunk = Reader::find(db, start + u64::from(index))?;
+        let chunk = db.find_chunk(start + u64::from(index))?;
         if !chunk.is_some_and(|chunk| chunk.group == first.group && chunk.index == index) {
             return Ok(None);
         }
@@ -101,13 +170,17 @@ fn whole_group(db: &Db, start: u64) -> Result<Option<Chunk>, StoreError> {
 
 /// Removes what follows the last whole group, provided that it was never synced, and gives the
 /// count of marks' syncs.
-pub fn drop_torn_end(db: &Db, reach: &Reach, witness: Option<&Witness>) -> Result<u64, StoreError> {
-    let here = position(reach.next_chunk, 0);
-    let witness = witness.filter(|witness| witness.log == reach.log);
+fn drop_torn_end(
+    db: &LogDatabase,
+    end: &LogEnd,
+    witness: Option<&Witness>,
+) -> Result<u64, StoreError> {
+    let here = position(end.next_chunk, 0);
+    let witness = witness.filter(|witness| witness.log == end.log);
     let vouched = witness.map_or(0, |witness| u64::from_le_bytes(witness.next_chunk));
-    if vouched > reach.next_chunk {
-        let end = position(vouched, 0);
-        return Err(damage_at(here, format_args!("it was written up to {end}; {REMEDY}")));
+    if vouched > end.next_chunk {
+        let written = position(vouched, 0);
+        return Err(damage_at(here, format_args!("it was written up to {written}; {REMEDY}")));
     }
     let mark_syncs = db.get(MARK_SYNCS)?.and_then(|sealed| unseal_record(&sealed));
     let vouched = witness.map_or(0, |witness| u64::from_le_bytes(witness.mark_syncs));
@@ -115,11 +188,10 @@ pub fn drop_torn_end(db: &Db, reach: &Reach, witness: Option<&Witness>) -> Resul
         return Err(damaged(format_args!("the log has lost marks after {here}; {REMEDY}")));
     }
 
-    let (mut torn, mut next) = (Vec::new(), reach.next_chunk);
+    let (mut torn, mut next) = (Vec::new(), end.next_chunk);
     while let Some((key, sealed)) = db.first_from(&chunk_key(next))? {
         let Some(number) = chunk_number(&key) else { break };
-        if Chunk::decode(number, sealed).is_some_and(|chunk| chunk.group_start() > reach.next_chunk)
-        {
+        if Chunk::decode(number, sealed).is_some_and(|chunk| chunk.group_start() > end.next_chunk) {
             return Err(damage_at(here, "a group is incomplete, and later ones follow it"));
         }
         torn.push(key);

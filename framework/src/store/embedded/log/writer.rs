@@ -1,159 +1,239 @@
 //! The one thread that writes the log. It takes all the work that is waiting, and syncs once.
 
-use std::ops::Range;
-use std::sync::mpsc::Receiver;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
+use std::sync::mpsc::{Receiver, Sender, channel};
 use std::time::{Duration, Instant};
 
-use parking_lot::RwLock;
 use tokio::sync::oneshot;
 
-use super::chunk::{Group, Link, chunk_key};
+use super::chunk::{Chunk, Group, chunk_key};
 use super::cut::Cut;
-use super::marks;
-use super::recovery::{MARK_SYNCS, Witness};
-use super::tips::{Moves, Reach, Tips};
-use crate::domain::{EntityKey, Position, Timestamp};
-use crate::store::embedded::engine::{Db, KeyValue, Volume};
+use super::encoded::Encoded;
+use super::purge::Purge;
+use super::recovery::{MARK_SYNCS, Recovered, Witness};
+use super::{Shared, marks, sealer};
+use crate::store::embedded::derived::{HeadChanges, LogEnd, seconds_now};
+use crate::store::embedded::engine::{KeyValue, Volume};
 use crate::store::embedded::seal_record;
-use crate::store::{Append, Outcome, StoreError, StoreErrorKind, Swap};
+use crate::store::{Outcome, StoreError, StoreErrorKind, Swap};
 
 /// Writes are refused while the disk has less room, because an engine cannot recover from a
 /// failed one. It leaves the derived database the room that it needs to catch up.
-const LEAST_ROOM: u64 = 64 * 1024 * 1024;
+pub const LEAST_ROOM: u64 = 64 * 1024 * 1024;
 /// Room is measured again after this long or this many bytes.
 const MEASURE_AFTER: (Duration, usize) = (Duration::from_millis(20), 1024 * 1024);
+
+/// How many sealed chunks leave the engine between two looks at the inbox, at the least.
+const EVICTIONS: u64 = 4;
+/// The keys of this many chunks are reserved ahead, while chunks are full enough to be worth it.
+const RESERVED_AHEAD: u64 = 64;
 
 pub enum Work {
     Append(Encoded, oneshot::Sender<Vec<Outcome>>),
     Swap(marks::Change, oneshot::Sender<Result<Swap, StoreError>>),
     Cut(oneshot::Sender<Result<Cut, StoreError>>),
+    Purge(Purge, Done),
+    /// Chunks of the engine, without their purged commits.
+    Replace(Vec<Chunk>, Done),
+    /// A segment has been sealed.
+    Evict,
     Stop,
 }
 
-/// A group of appends with its commits encoded, so that the thread has only to copy them.
-pub struct Encoded {
-    bytes: Vec<u8>,
-    /// Each append's entity, expected position and range of `commits`.
-    appends: Vec<(EntityKey, Position, Range<usize>)>,
-    /// Each commit's range of `bytes`, count of events and time.
-    commits: Vec<(Range<usize>, u64, Timestamp)>,
-}
+type Done = oneshot::Sender<Result<(), StoreError>>;
 
-impl Encoded {
-    pub fn new(group: &[Append]) -> Self {
-        let mut bytes = Vec::with_capacity(group.iter().map(Append::size).sum());
-        let mut commits = Vec::with_capacity(group.len());
-        let appends = group.iter().map(|append| {
-            let first = commits.len();
-            for commit in &append.commits {
-                let start = bytes.len();
-                commit.encode(&mut bytes);
-                commits.push((start..bytes.len(), commit.event_count(), commit.time));
-            }
-            (append.entity.clone(), append.expected.position, first..commits.len())
-        });
-        Self { appends: appends.collect(), bytes, commits }
-    }
+/// The work that shares one sync.
+#[derive(Default)]
+struct Batch {
+    appends: Vec<(Encoded, oneshot::Sender<Vec<Outcome>>)>,
+    swaps: Vec<(marks::Change, oneshot::Sender<Result<Swap, StoreError>>)>,
+    purges: Vec<(Purge, Done)>,
+    replaced: Vec<(Vec<Chunk>, Done)>,
 }
 
 pub struct Writer {
-    pub db: Arc<Db>,
-    pub tips: Arc<Tips>,
-    pub volume: Arc<dyn Volume>,
-    /// Set by the first failed write, after which what the disk holds is unknown.
-    pub failure: Arc<OnceLock<StoreError>>,
-    /// Held from the first write of a mark until it is synced, or `failure` is set.
-    pub unsynced_marks: Arc<RwLock<()>>,
-    pub reach: Reach,
-    pub mark_syncs: u64,
+    log: Arc<Shared>,
+    volume: Arc<dyn Volume>,
+    end: LogEnd,
+    mark_syncs: u64,
+    /// The engine has no chunk below this one.
+    first_in_engine: u64,
+    /// The first chunk whose key has not been reserved.
+    unreserved: u64,
     /// When room was last found, and the bytes written since.
-    pub measured: Option<(Instant, usize)>,
+    measured: Option<(Instant, usize)>,
 }
 
 impl Writer {
-    pub fn run(mut self, inbox: Receiver<Work>) {
-        let mut stop = false;
-        while !stop && let Ok(first) = inbox.recv() {
-            let (mut appends, mut swaps) = (Vec::new(), Vec::new());
-            for work in std::iter::once(first).chain(inbox.try_iter()) {
+    pub fn new(log: Arc<Shared>, volume: Arc<dyn Volume>, from: &Recovered) -> Self {
+        let Recovered { end, mark_syncs, first_in_engine } = *from;
+        Self { log, volume, end, mark_syncs, first_in_engine, unreserved: 0, measured: None }
+    }
+
+    /// Runs until it is told to stop, with the sealer beside it.
+    pub fn run(mut self, inbox: Receiver<Work>, own_inbox: Sender<Work>) {
+        let (log, volume, (to_sealer, ends)) = (self.log.clone(), self.volume.clone(), channel());
+        std::thread::scope(|scope| {
+            let (log, volume) = (&*log, &*volume);
+            let seal = move || sealer::run(log, volume, &ends, &own_inbox);
+            let thread = std::thread::Builder::new().name("evenfold-seal".to_owned());
+            if let Err(error) = thread.spawn_scoped(scope, seal) {
+                tracing::warn!(%error, "no segments are written until the store is opened again");
+            }
+            self.serve_all(&inbox, to_sealer);
+            // The sealer may be waiting for an answer.
+            drop(inbox);
+        });
+        log.db.close();
+    }
+
+    fn serve_all(&mut self, inbox: &Receiver<Work>, to_sealer: Sender<u64>) {
+        let tell_every =
+            self.log.db.segments.as_ref().map_or(u64::MAX, |to| to.size() as u64 >> 16);
+        let (mut stop, mut told, mut written) = (false, None, 0);
+        while !stop {
+            if told.is_none_or(|told| self.end.next_chunk - told > tell_every) {
+                told = Some(self.end.next_chunk);
+                let _ = to_sealer.send(self.end.next_chunk);
+            }
+            // More go than have come, so that the engine shrinks under any load.
+            let first = match self.evict(written + EVICTIONS) {
+                true => inbox.try_recv().ok(),
+                false => inbox.recv().ok(),
+            };
+            let (mut batch, before) = (Batch::default(), self.end.next_chunk);
+            for work in first.into_iter().chain(inbox.try_iter()) {
                 match work {
-                    Work::Append(group, reply) => appends.push((group, reply)),
-                    Work::Swap(change, reply) => swaps.push((change, reply)),
+                    Work::Append(group, reply) => batch.appends.push((group, reply)),
+                    Work::Swap(change, reply) => batch.swaps.push((change, reply)),
+                    Work::Purge(purge, reply) => batch.purges.push((purge, reply)),
+                    Work::Replace(chunks, reply) => batch.replaced.push((chunks, reply)),
                     Work::Cut(reply) => drop(reply.send(self.cut())),
+                    Work::Evict => {}
                     Work::Stop => stop = true,
                 }
             }
-            self.serve(appends, swaps);
+            // The sealer must hear of new garbage.
+            told = told.filter(|_| batch.purges.is_empty());
+            self.serve(batch);
+            written = self.end.next_chunk - before;
+            if written > 1 {
+                self.reserve();
+            }
         }
-        self.db.close();
+    }
+
+    /// Removes up to `count` sealed chunks from the engine, and says whether more are left.
+    fn evict(&mut self, count: u64) -> bool {
+        let sealed = self.first_in_engine..self.log.db.first_unsealed();
+        if sealed.is_empty() || self.log.check().is_err() || self.find_room(0).is_err() {
+            return false;
+        }
+        self.first_in_engine = sealed.end.min(sealed.start + count);
+        match (sealed.start..self.first_in_engine).try_for_each(|number| self.log.db.evict(number))
+        {
+            Ok(()) => self.first_in_engine < sealed.end,
+            Err(error) => {
+                self.stop_after(&error);
+                false
+            }
+        }
+    }
+
+    fn reserve(&mut self) {
+        let numbers =
+            self.unreserved.max(self.end.next_chunk)..self.end.next_chunk + RESERVED_AHEAD;
+        self.unreserved = numbers.end;
+        if let Err(error) = numbers.map(chunk_key).try_for_each(|key| self.log.db.reserve(&key)) {
+            self.stop_after(&error);
+        }
+    }
+
+    fn stop_after(&self, error: &StoreError) -> StoreError {
+        tracing::error!(%error, "the log cannot be written, and takes no more writes");
+        let message = format_args!("the store stopped after a failed write: {error}");
+        self.log.failure.get_or_init(|| StoreErrorKind::Closed.because(message)).clone()
     }
 
     fn cut(&self) -> Result<Cut, StoreError> {
-        match self.failure.get() {
-            Some(failure) => Err(failure.clone()),
-            None => Cut::take(&self.db, self.reach),
-        }
+        self.log.check()?;
+        Cut::take(&self.log, self.end)
     }
 
-    fn serve(
-        &mut self,
-        appends: Vec<(Encoded, oneshot::Sender<Vec<Outcome>>)>,
-        swaps: Vec<(marks::Change, oneshot::Sender<Result<Swap, StoreError>>)>,
-    ) {
+    fn serve(&mut self, Batch { appends, swaps, purges, replaced }: Batch) {
+        if appends.is_empty() && swaps.is_empty() && purges.is_empty() && replaced.is_empty() {
+            return;
+        }
+        let (replaced, mut waiting): (Vec<_>, Vec<_>) = replaced.into_iter().unzip();
         let size = appends.iter().map(|(group, _)| group.bytes.len()).sum();
         if let Err(error) = self.admit(size) {
             for (group, reply) in appends {
                 let _ = reply.send(vec![Outcome::Refused(error.clone()); group.appends.len()]);
             }
             swaps.into_iter().for_each(|(_, reply)| drop(reply.send(Err(error.clone()))));
+            waiting.extend(purges.into_iter().map(|(_, reply)| reply));
+            waiting.into_iter().for_each(|reply| drop(reply.send(Err(error.clone()))));
             return;
         }
 
-        let mut group = Group::new(self.reach.next_chunk, 2 * size);
+        let mut group = Group::new(self.end.next_chunk, 2 * size);
         let count = appends.iter().map(|(group, _)| group.appends.len()).sum();
-        let (mut moves, mut reach) = (Moves::with_capacity(count), self.reach);
+        let (mut heads, mut end) = (HeadChanges::with_capacity(count), self.end);
         let appended: Vec<_> = appends
             .into_iter()
             .map(|(encoded, reply)| {
-                (self.place(encoded, &mut group, &mut moves, &mut reach), reply)
+                (encoded.place(&self.log.derived, &mut group, &mut heads, &mut end), reply)
             })
             .collect();
+        let mut placed = Vec::new();
+        for (purge, reply) in purges {
+            match purge.place(&self.log.derived, &mut group, &mut heads) {
+                Ok(purge) => {
+                    placed.push(purge);
+                    waiting.push(reply);
+                }
+                Err(error) => drop(reply.send(Err(error))),
+            }
+        }
         let (changes, swap_replies): (Vec<_>, Vec<_>) = swaps.into_iter().unzip();
-        let unsynced_marks = (!changes.is_empty()).then(|| self.unsynced_marks.clone());
-        let _held = unsynced_marks.as_deref().map(RwLock::write);
+        let log = self.log.clone();
+        let _held = (!changes.is_empty()).then(|| log.unsynced_marks.write());
 
-        match self.write(&group, &mut reach, &changes) {
+        match self.write(&group, &mut end, &changes, &replaced) {
             Ok(swapped) => {
                 if group.size() > 0 {
-                    self.tips.publish(moves, &reach);
+                    let _held =
+                        (!placed.is_empty()).then(|| log.garbage.add(&placed, seconds_now()));
+                    log.derived.move_heads(heads, end, || _ = log.end.send_replace(end.position));
                 }
-                self.reach = reach;
-                self.volume.set_witness(&Witness::encode(&reach, self.mark_syncs));
+                self.end = end;
+                self.volume.set_witness(&Witness::encode(&end, self.mark_syncs));
                 appended.into_iter().for_each(|(outcomes, reply)| drop(reply.send(outcomes)));
                 swap_replies.into_iter().zip(swapped).for_each(|(to, swap)| drop(to.send(swap)));
+                waiting.into_iter().for_each(|reply| drop(reply.send(Ok(()))));
             }
             Err(error) => {
-                tracing::error!(%error, "the log cannot be written, and takes no more writes");
-                let message = format_args!("the store stopped after a failed write: {error}");
-                let failure = self.failure.get_or_init(|| StoreErrorKind::Closed.because(message));
+                let failure = self.stop_after(&error);
                 for (outcomes, reply) in appended {
-                    let doubt = |outcome| match outcome {
+                    let unknown = |outcome| match outcome {
                         Outcome::Refused(_) => outcome,
                         _ => Outcome::Unknown(failure.clone()),
                     };
-                    let _ = reply.send(outcomes.into_iter().map(doubt).collect());
+                    let _ = reply.send(outcomes.into_iter().map(unknown).collect());
                 }
                 swap_replies.into_iter().for_each(|reply| drop(reply.send(Err(failure.clone()))));
+                waiting.into_iter().for_each(|reply| drop(reply.send(Err(failure.clone()))));
             }
         }
     }
 
     fn admit(&mut self, size: usize) -> Result<(), StoreError> {
-        if let Some(failure) = self.failure.get() {
-            return Err(failure.clone());
-        }
-        self.tips.derived.block_until_room()?;
+        self.log.check()?;
+        self.log.derived.block_until_room_for_heads()?;
+        self.find_room(size)
+    }
+
+    fn find_room(&mut self, size: usize) -> Result<(), StoreError> {
         self.measured = match self.measured {
             Some((at, since))
                 if at.elapsed() < MEASURE_AFTER.0 && since + size < MEASURE_AFTER.1 =>
@@ -169,61 +249,36 @@ impl Writer {
         })
     }
 
-    /// Adds to `group` the appends that meet their condition.
-    fn place(
-        &self,
-        encoded: Encoded,
-        group: &mut Group,
-        moves: &mut Moves,
-        reach: &mut Reach,
-    ) -> Vec<Outcome> {
-        let place = |(entity, expected, commits): (EntityKey, Position, Range<usize>)| {
-            let mut tip = match moves.tip(&self.tips, &entity) {
-                Ok(tip) if tip.position == expected => tip,
-                Ok(_) => return Outcome::Conflict,
-                Err(error) => return Outcome::Refused(error),
-            };
-            let positions = encoded.commits[commits].iter().map(|(bytes, events, time)| {
-                let version = tip.version + events;
-                let link = Link { entity: &entity, version, previous: tip.position };
-                let record = group.push(&link, &encoded.bytes[bytes.clone()]);
-                moves.step(&entity, &mut tip, record, version);
-                (reach.end, reach.time) = (tip.position, reach.time.max(*time));
-                tip.position
-            });
-            let outcome = Outcome::Committed(positions.collect());
-            moves.set(entity, tip);
-            outcome
-        };
-        encoded.appends.into_iter().map(place).collect()
-    }
-
     fn write(
         &mut self,
         group: &Group,
-        reach: &mut Reach,
+        end: &mut LogEnd,
         changes: &[marks::Change],
+        replaced: &[Vec<Chunk>],
     ) -> Result<Vec<Result<Swap, StoreError>>, StoreError> {
-        let (hash, chunks) = group.chunks(reach.time);
+        let (hash, chunks) = group.chunks(end.time);
         for (number, chunk) in chunks {
-            self.db.put(&chunk_key(number), &chunk)?;
-            (reach.next_chunk, reach.group) = (number + 1, hash);
+            self.log.db.put(&chunk_key(number), &chunk)?;
+            (end.next_chunk, end.group) = (number + 1, hash);
+        }
+        for chunk in replaced.iter().flatten() {
+            self.log.db.put(&chunk_key(chunk.number), chunk.encoded())?;
         }
         let mut swapped = Vec::new();
         for change in changes {
-            let swap = change.check(&self.db);
+            let swap = change.check(&self.log.db);
             if swap == Ok(Swap::Done) {
-                change.write(&self.db)?;
+                change.write(&self.log.db)?;
             }
             swapped.push(swap);
         }
         let marked = swapped.contains(&Ok(Swap::Done));
         if marked {
             self.mark_syncs = self.mark_syncs.saturating_add(1);
-            self.db.put(MARK_SYNCS, &seal_record(&self.mark_syncs))?;
+            self.log.db.put(MARK_SYNCS, &seal_record(&self.mark_syncs))?;
         }
-        if marked || group.size() > 0 {
-            self.db.sync()?;
+        if marked || group.size() > 0 || !replaced.is_empty() {
+            self.log.db.sync()?;
         }
         Ok(swapped)
     }

@@ -41,6 +41,7 @@ function jsonText(json) {
     if (token === "}" || token === "]") return depth--, gap() + token;
     if (token === ",") return token + gap();
     if (token === ":") return ": ";
+    if (token[0] === "<") return badge(token === "<unreadable>" ? "bad" : token === "<erased>" ? "warn" : "quiet", token.slice(1, -1));
     return h(tokens[at + 1] === ":" ? "bdi.field" : token[0] === '"' ? "bdi.string" : "span.literal", token);
   }));
 }

@@ -10,8 +10,8 @@ function listing({ items, is_cut }, { title, noun, which, hint, columns, row }) 
 const when = (time, now) => [h("div", relative(time, now)), h("small", moment(time))];
 
 function lettersTab({ now, has_actions }, letters) {
-  function verdicts({ key, failure: { name }, verdict }) {
-    if (verdict) return badge("warn", verdict === "Retry" ? "To be retried" : "To be discarded");
+  function choices({ key, failure: { name }, resolution }) {
+    if (resolution) return badge("warn", resolution === "Retry" ? "To be retried" : "To be discarded");
     return has_actions && h("div.actions",
       action("Retry", { action: "retry", name, key }),
       action("Discard", { action: "discard", name, key }, `${name} will never be given this event. Discard it?`));
@@ -23,17 +23,17 @@ function lettersTab({ now, has_actions }, letters) {
     row: (letter) => [
       h("strong.name", letter.failure.name), stored(letter.key),
       [h("div", stored(letter.failure.reason)), h("small", entityLink(letter.failure.entity, letter.failure.position))],
-      when(letter.parked_at, now), verdicts(letter),
+      when(letter.parked_at, now), choices(letter),
     ],
   });
 }
 
-const timersTab = ({ now }, timers) => listing(timers, {
+const timersTab = ({ now, status }, timers) => [brokenTimers(status, now), listing(timers, {
   title: "Timers", noun: "pending timer", which: "due soonest",
   hint: "A timer that a decision sets is listed until it fires or is cancelled.",
   columns: ["Entity", "Key", "Due"],
   row: ({ entity, key, due }) => [entityLink(entity), stored(key), when(due, now)],
-});
+})];
 
 const bookmarksTab = ({ status }, bookmarks) => listing(bookmarks, {
   title: "Bookmarks", noun: "bookmark", which: "first by name",
@@ -47,9 +47,10 @@ const bookmarksTab = ({ status }, bookmarks) => listing(bookmarks, {
 
 function recentTab({ now }, commits) {
   if (commits.length === 0) return empty("No commits since the app opened", "Name an entity to see its history.");
-  const events = ({ names, events }) => events === 0 ? h("small", "no events") :
+  const events = ({ names, events, marker }) => events === 0 ? !marker && h("small", "no events") :
     [stored(names.join(", ")), events > names.length && h("small", ` and ${whole(events - names.length)} more`)];
-  const row = (it) => [entityLink(it.entity, it.position), events(it), positionText(it.position), relative(it.time, now)];
+  const row = (it) => [entityLink(it.entity, it.position), [events(it), it.marker && [" ", markerBadge(it.marker)], it.transaction && h("div", h("small", transactionLink(it)))],
+    positionText(it.position), relative(it.time, now)];
   return [
     heading("Recent commits", `The newest ${commits.length}`),
     h("div.card.list", table(["Entity", "Events", "Position", "Decided.number"], commits.map(row))),

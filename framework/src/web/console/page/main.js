@@ -9,6 +9,7 @@ const TABS = {
   timers: { label: "Timers", render: timersTab, route: "timers" },
   bookmarks: { label: "Bookmarks", render: bookmarksTab, route: "bookmarks" },
   history: { label: "History", render: recentTab, route: "recent" },
+  erase: { label: "Erase", render: eraseTab, isShown: () => overview?.can_erase },
 };
 /** Polls between two readings of a route, other than the overview. */
 const POLLS_PER_READING = 3;
@@ -23,7 +24,8 @@ function place() {
   const [, wanted, rest] = location.hash.match(/^#?([^?]*)\??(.*)$/);
   const [name, query] = [Object.hasOwn(TABS, wanted) ? wanted : "overview", new URLSearchParams(rest)];
   const ofEntity = name === "history" && query.has("id") && { render: historyTab, route: `history?${query}` };
-  return { name, query, ...TABS[name], ...ofEntity };
+  const ofTransaction = name === "history" && query.has("position") && { render: transactionTab, route: `transaction?${query}` };
+  return { name, query, ...TABS[name], ...ofEntity, ...ofTransaction };
 }
 
 async function ask(route, options) {
@@ -31,7 +33,9 @@ async function ask(route, options) {
     const response = await fetch(API + route, { signal: AbortSignal.timeout(PATIENCE_MS), ...options });
     const isJson = response.headers.get("content-type")?.includes("json");
     const body = await (isJson ? response.json() : response.text());
-    if (response.ok && (isJson || body === "")) return { value: body };
+    if (response.ok && (isJson || body === "")) return { value: body, status: response.status };
+    // A proxy's own page says only that it could not reach the app.
+    if (!isJson && response.status >= 502) return { problem: `The app does not answer (${response.status}).` };
     const said = isJson ? body.message : body.slice(0, 300);
     return { problem: `${said || response.statusText} (${response.status})` };
   } catch {
@@ -43,7 +47,7 @@ function draw() {
   const { name, query, render, route } = place();
   const [answer, letters] = [answers.get(route), answers.get("letters")?.value];
   const parked = letters?.items.length > 0 && h("span.count", `${letters.items.length}${letters.is_cut ? "+" : ""}`);
-  patch(part("tabs"), Object.entries(TABS).map(([tab, { label }]) =>
+  patch(part("tabs"), Object.entries(TABS).map(([tab, { label, isShown = () => true }]) => isShown() &&
     h("a", { href: `#${tab}`, "aria-current": tab === name && "page" }, label, tab === "letters" && parked)));
   patch(part("mode"),
     overview?.has_actions === false && badge("quiet", "Read-only"),
@@ -51,14 +55,16 @@ function draw() {
   const notice = (title, text) => text && h("div.callout.bad", h("strong", title), h("p", stored(text)));
   patch(part("notices"),
     notice("What is shown may be out of date", outage), notice("The action failed", refusal),
+    notice("A failure has stopped the app", overview?.status.failure),
     !outage && notice("This cannot be shown", answer?.problem));
   finder.hidden = name !== "history";
+  eraser.hidden = name !== "erase" || !overview?.can_erase;
   patch(part("aggregates"), overview?.aggregates.map((value) => h("option", { value })));
   if (overview?.aggregates.length === 1 && document.activeElement !== finder.aggregate) {
     finder.aggregate.value ||= overview.aggregates[0];
   }
   // A history can be long, and does not change with the overview.
-  if (render === historyTab && answer && answer === drawn) return;
+  if (route?.includes("?") && answer && answer === drawn) return;
   drawn = overview && answer;
   patch(part("content"), overview && (!route || answer?.value) && render(overview, answer?.value, query));
 }
@@ -83,7 +89,7 @@ const readAll = () => ["overview", "letters", place().route].forEach(read);
 
 function arrive() {
   const { query } = place();
-  for (const route of answers.keys()) if (route.startsWith("history")) answers.delete(route);
+  for (const route of answers.keys()) if (route.includes("?")) answers.delete(route);
   if (query.has("id")) [finder.aggregate.value, finder.entity.value] = [query.get("aggregate"), query.get("id")];
   refusal = null;
   scrollTo(0, 0);

@@ -1,7 +1,7 @@
 // The first tab: figures, charts, and each processor with its shards.
 
 /** Most urgent first. */
-const TONES = { Halted: "bad", Retrying: "warn", Paused: "warn", Stopped: "quiet", Running: "good", Elsewhere: "quiet" };
+const TONES = { Halted: "bad", Stuck: "warn", Retrying: "warn", Paused: "warn", Stopped: "quiet", Running: "good", Elsewhere: "quiet" };
 
 const stateOf = ({ state }) => (typeof state === "string" ? state : Object.keys(state)[0]);
 const slicesOf = ({ slices }) => `${slices.start}–${slices.end - 1}`;
@@ -25,6 +25,36 @@ function trouble(shard) {
     " at ", positionText(failure.position), h("p", stored(failure.reason)));
 }
 
+/** The first few of a list from the status, which has at most a hundred, and how many there are. */
+function firstFew(items, noun, columns, row) {
+  const [SHOWN, MOST_LISTED] = [5, 100];
+  const count = items.length < MOST_LISTED ? items.length : `${MOST_LISTED} or more`;
+  return items.length > 0 && [
+    h("div.callout.warn", h("strong", `${count} ${items.length === 1 ? noun[0] : noun[1]}`),
+      items.length > SHOWN && ` The oldest ${SHOWN} are shown.`),
+    h("div.list", table(columns, items.slice(0, SHOWN).map(row))),
+  ];
+}
+
+const stuckDeliveries = (stuck) =>
+  firstFew(stuck, ["delivery is stuck.", "deliveries are stuck."], ["Key", "Attempt.wide", "Age.number"], (it) => [
+    [h("div", stored(it.key)), h("small", entityLink(it.entity, it.position))],
+    [
+      h("div", `Attempt ${whole(it.attempt)} ${it.attempt_age ? `has run for ${span(millis(it.attempt_age))}` : "failed"}`),
+      it.last_error && h("small", stored(it.last_error)),
+    ],
+    span(millis(it.age)),
+  ]);
+
+const brokenTimers = ({ broken_timers: timers }, now) => timers.length > 0 && [
+  heading("Broken timers"),
+  h("section.card.processor",
+    firstFew(timers, ["timer does not fire.", "timers do not fire."], ["Entity", "Key", "Failure.wide", "Due.number"], (it) => [
+      entityLink(it.entity), stored(it.key),
+      [h("div", stored(it.reason)), h("small", counted(it.attempts, "attempt"))], relative(it.due, now),
+    ])),
+];
+
 function rebuilding({ progress, shards }) {
   return [
     h("div.rebuild", h("strong", "Rebuilding"), h("progress", { value: progress, "aria-label": "Rebuilding" }),
@@ -33,8 +63,9 @@ function rebuilding({ progress, shards }) {
   ];
 }
 
-function processor(kind, { name, shards, rebuild }, hasActions) {
+function processor(kind, { name, shards, rebuild, stuck }, hasActions) {
   const states = new Set([...shards, ...(rebuild?.shards ?? [])].map(stateOf));
+  if (stuck.length > 0) states.add("Stuck");
   const worst = Object.keys(TONES).find((state) => states.has(state));
   const ask = (label, question) => action(label, { action: `${label.toLowerCase()}_${kind}`, name }, question);
   // A view's first rows are built by the shards that serve it.
@@ -46,10 +77,10 @@ function processor(kind, { name, shards, rebuild }, hasActions) {
         ["Paused", "Halted", "Elsewhere"].some((state) => states.has(state)) && ask("Resume"),
         kind === "view" && ask("Rebuild", `Fold the whole journal into new rows for ${name}?`))),
     shards.length > 0 && !isFirstBuild && [shards.map(trouble), shardTable(shards)],
-    rebuild && rebuilding(rebuild));
+    stuckDeliveries(stuck), rebuild && rebuilding(rebuild));
 }
 
-function overviewTab({ status, samples, has_actions }) {
+function overviewTab({ status, samples, has_actions, now }) {
   const rates = samples.slice(1).map(({ at, commits }, before) =>
     [at, (1e3 * (commits - samples[before].commits)) / Math.max(1, at - samples[before].at)]);
   const lag = (name, tone, field) => ({ name, tone, points: samples.map((it) => [it.at, it[field]]) });
@@ -68,6 +99,7 @@ function overviewTab({ status, samples, has_actions }) {
         title: "Longest lag", format: span, least: 100, units: [1, 1e3, 6e4, 36e5, 864e5],
         series: [lag("views", "first", "view_lag"), lag("handlers", "second", "handler_lag")],
       })),
+    brokenTimers(status, now),
     group("Views", "view", status.views),
     group("Handlers and read models", "handler", status.handlers),
   ];

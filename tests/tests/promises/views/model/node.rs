@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use evenfold::{
     Aggregate, AnyIndex, App, Context, Decide, Decision, Error, Event, Evolve, Fact, Index,
-    Obstacle, Page, Position, Project, Projection, Route, Row, Seen, Sources, Update, View, Watch,
-    async_trait, emit_all,
+    Obstacle, Page, Position, Project, Projection, Query, Route, Row, Seen, Sources, Update, View,
+    Watch, async_trait, emit_all,
 };
 use evenfold_tests::faults::Faults;
 use evenfold_tests::stores::Site;
@@ -92,11 +92,34 @@ impl<const N: u16> Project<Pen> for Trail<N> {
     }
 }
 
-/// A view of trails, whatever its count of shards. No row stands for all, through the index.
+#[derive(Clone, Copy)]
+pub enum Ask {
+    Row(u8),
+    Many,
+    /// All rows, through the index.
+    Page,
+    /// The same, with a filter.
+    Filtered,
+}
+
+impl Ask {
+    pub const OF_ALL_ROWS: [Self; 3] = [Self::Many, Self::Page, Self::Filtered];
+}
+
+/// Rows keep entering and leaving what this keeps.
+pub fn is_even(trail: &[u32]) -> bool {
+    trail.len().is_multiple_of(2)
+}
+
+fn even<const N: u16>(view: &View<Trail<N>>) -> Query<Trail<N>, u32> {
+    view.by(Trail::LAST).filter(|trail| is_even(&trail.0))
+}
+
+/// A view of trails, whatever its count of shards.
 #[async_trait]
 pub trait Trails: Send + Sync {
-    async fn read(&self, row: Option<u8>, is_confirmed: bool, after: Position) -> Vec<Answer>;
-    fn watch(&self, row: Option<u8>) -> BoxStream<'static, Told>;
+    async fn read(&self, ask: Ask, is_confirmed: bool, after: Position) -> Vec<Answer>;
+    fn watch(&self, ask: Ask, is_confirmed: bool) -> BoxStream<'static, Told>;
     async fn pause(&self);
     async fn resume(&self);
     async fn rebuild(&self);
@@ -106,10 +129,22 @@ pub trait Trails: Send + Sync {
 fn of_row<const N: u16>(row: u8, seen: &Seen<Option<Trail<N>>>) -> Vec<Answer> {
     let value = seen.value.clone().map(|trail| trail.0);
     let (position, provisional) = (seen.position, seen.provisional);
-    vec![Answer { row, value, position, is_position_exact: true, provisional }]
+    vec![Answer { row, value, position, is_position_exact: true, provisional, is_filtered: false }]
 }
 
-fn of_page<const N: u16>(seen: &Seen<Page<Trail<N>>>) -> Vec<Answer> {
+fn of_many<const N: u16>(seen: &Seen<Vec<Option<Trail<N>>>>) -> Vec<Answer> {
+    let answer = |(row, trail): (u8, &Option<Trail<N>>)| Answer {
+        row,
+        value: trail.clone().map(|trail| trail.0),
+        position: seen.position,
+        is_position_exact: false,
+        provisional: seen.provisional || trail.is_none(),
+        is_filtered: false,
+    };
+    (0..ROWS).zip(&seen.value).map(answer).collect()
+}
+
+fn of_page<const N: u16>(seen: &Seen<Page<Trail<N>>>, is_filtered: bool) -> Vec<Answer> {
     let items = &seen.value.items;
     assert!(items.is_sorted_by_key(|item| (item.row.0.last(), item.key)), "out of order");
     let answer = |row| {
@@ -122,6 +157,7 @@ fn of_page<const N: u16>(seen: &Seen<Page<Trail<N>>>) -> Vec<Answer> {
             position: seen.position,
             is_position_exact: false,
             provisional: item.is_none_or(|item| item.provisional),
+            is_filtered,
         }
     };
     (0..ROWS).map(answer).collect()
@@ -148,19 +184,32 @@ fn told<T: Send + 'static>(
 
 #[async_trait]
 impl<const N: u16> Trails for View<Trail<N>> {
-    async fn read(&self, row: Option<u8>, is_confirmed: bool, after: Position) -> Vec<Answer> {
-        if let Some(row) = row {
-            let read = self.get(row).after(after);
-            return of_row(row, &if is_confirmed { read.confirmed() } else { read }.await.unwrap());
+    async fn read(&self, ask: Ask, is_confirmed: bool, after: Position) -> Vec<Answer> {
+        macro_rules! ask {
+            ($read:expr) => {{
+                let read = $read.after(after);
+                if is_confirmed { read.confirmed() } else { read }.await.unwrap()
+            }};
         }
-        let query = self.by(Trail::LAST).after(after);
-        of_page(&if is_confirmed { query.confirmed() } else { query }.await.unwrap())
+        match ask {
+            Ask::Row(row) => of_row(row, &ask!(self.get(row))),
+            Ask::Many => of_many(&ask!(self.get_many(0..ROWS))),
+            Ask::Page => of_page(&ask!(self.by(Trail::LAST)), false),
+            Ask::Filtered => of_page(&ask!(even(self)), true),
+        }
     }
 
-    fn watch(&self, row: Option<u8>) -> BoxStream<'static, Told> {
-        match row {
-            Some(row) => told(self.get(row).watch(), move |seen| of_row(row, seen)),
-            None => told(self.by(Trail::LAST).watch(), of_page),
+    fn watch(&self, ask: Ask, is_confirmed: bool) -> BoxStream<'static, Told> {
+        macro_rules! watch {
+            ($read:expr) => {
+                if is_confirmed { $read.confirmed().watch() } else { $read.watch() }
+            };
+        }
+        match ask {
+            Ask::Row(row) => told(watch!(self.get(row)), move |seen| of_row(row, seen)),
+            Ask::Many => told(watch!(self.get_many(0..ROWS)), of_many),
+            Ask::Page => told(watch!(self.by(Trail::LAST)), |seen| of_page(seen, false)),
+            Ask::Filtered => told(watch!(even(self)), |seen| of_page(seen, true)),
         }
     }
 
@@ -211,11 +260,14 @@ impl Node {
 
         let id = rng.u32(..);
         let owed = Owed { node: id, all_through: record.end(), own_through: Position::START };
-        // A third of the runs have no watcher, because an overlay is then kept in another way.
-        let watched = (0..ROWS).map(Some).chain([None]).filter(|_| !id.is_multiple_of(3));
-        for row in watched {
-            let log = record.watcher(owed, tail == LONG_TAIL);
-            let (mut updates, is_slow) = (view.watch(row), rng.u8(..3) == 0);
+        // Some come twice, so that a slow watcher may share its reads with a quick one.
+        let latest = (0..ROWS).chain([0]).map(Ask::Row).chain(Ask::OF_ALL_ROWS.repeat(2));
+        let stored = [Ask::Row(1), Ask::Filtered].map(|ask| (ask, true));
+        let watched = latest.map(|ask| (ask, false)).chain(stored);
+        // A third of the runs have no watcher, because nothing then reads between the writes.
+        for (ask, is_confirmed) in watched.filter(|_| !id.is_multiple_of(3)) {
+            let log = record.watcher(owed, tail == LONG_TAIL, is_confirmed);
+            let (mut updates, is_slow) = (view.watch(ask, is_confirmed), rng.u8(..3) == 0);
             tokio::spawn(async move {
                 while let Some(told) = updates.next().await {
                     log.lock().push(told);
@@ -237,9 +289,14 @@ impl Node {
         *own_through = position.max(*own_through);
     }
 
-    pub async fn read(&self, row: Option<u8>, is_confirmed: bool, after: Position) {
+    pub async fn read(&self, ask: Ask, is_confirmed: bool, after: Position) {
         let (owed, confirmed) = (*self.owed.lock(), *self.confirmed.lock());
-        for mut answer in self.view.read(row, is_confirmed, after).await {
+        let answers = self.view.read(ask, is_confirmed, after).await;
+        if !is_confirmed {
+            let all_through = owed.all_through.max(after);
+            self.record.read_together(Owed { all_through, ..owed }, answers.clone());
+        }
+        for mut answer in answers {
             let row = usize::from(answer.row);
             let mut owed = Owed { all_through: confirmed[row].max(after), ..owed };
             if is_confirmed {

@@ -1,0 +1,132 @@
+//! A request on its caller's side: sending it, and waiting for the response.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::runtime::Handle;
+use tokio::sync::oneshot;
+use tokio::time::{Instant, timeout_at};
+
+use super::admission::{admit_by, admit_now};
+use super::directory::Directory;
+use super::job::{Answer, Job, Response, Ticket};
+use super::request::{Request, RequestError};
+use super::trace::{Outcome, Trace};
+use crate::base::{Error, Obstacle, deadline_after};
+use crate::domain::{EntityKey, Invalid};
+use crate::store::Head;
+
+/// The way to one entity.
+#[derive(Clone)]
+pub(super) struct Address {
+    /// `None` if the app was not given its aggregate.
+    pub directory: Option<Arc<Directory>>,
+    pub key: EntityKey,
+}
+
+impl Address {
+    pub fn directory(&self) -> Result<&Arc<Directory>, Invalid> {
+        self.directory.as_ref().ok_or_else(|| Invalid::unknown("aggregate", self.key.aggregate()))
+    }
+
+    /// Sends a request that is not a command, and gives it back with its outcome.
+    pub async fn ask(&self, request: Box<Request>) -> Result<(Box<Request>, Head), Error> {
+        let mut call = Call::new(self.directory()?, request, None);
+        call.admit(self).await?;
+        match call.answer().await? {
+            Response::Decided(request, head) => Ok((request, head)),
+            Response::Repeated(..) => unreachable!("only a command has a key"),
+        }
+    }
+}
+
+struct Call {
+    /// `None` once it has been handed in.
+    job: Option<Job>,
+    ticket: Ticket,
+    answer: oneshot::Receiver<Answer>,
+    deadline: Instant,
+}
+
+impl Call {
+    fn new(directory: &Directory, request: Box<Request>, timeout: Option<Duration>) -> Self {
+        let deadline = deadline_after(timeout.unwrap_or(directory.shared.node.settings.timeout));
+        let (job, answer) = Job::new(request);
+        Self { ticket: job.ticket.clone(), job: Some(job), answer, deadline }
+    }
+
+    /// Hands the job in unless that has been done, and waits until its entity has it.
+    fn admit(&mut self, to: &Address) -> impl Future<Output = Result<(), RequestError>> + use<> {
+        let admitted = self.job.take().map_or(Ok(None), |job| {
+            admit_by(to.directory()?, &to.key, job, &self.ticket, self.deadline)
+        });
+        async { if let Some(waiting) = admitted? { waiting.await } else { Ok(()) } }
+    }
+
+    /// Waits for the answer, and gives the job up if none comes.
+    async fn answer(&mut self) -> Answer {
+        let obstacle = match timeout_at(self.deadline, &mut self.answer).await {
+            Ok(Ok(answer)) => return answer,
+            Ok(Err(_)) => Obstacle::Stopped,
+            Err(_) => Obstacle::TimedOut,
+        };
+        Err(match self.ticket.abandon() {
+            true => RequestError::NotApplied(obstacle),
+            false => RequestError::InDoubt(obstacle),
+        })
+    }
+}
+
+/// A command's call, with its trace.
+pub(super) struct Outgoing {
+    call: Result<Call, RequestError>,
+    trace: Trace,
+}
+
+impl Outgoing {
+    /// Starts the command's time, but sends nothing yet.
+    pub fn new(
+        entity: Address,
+        mut request: Box<Request>,
+        command: &'static str,
+        timeout: Option<Duration>,
+    ) -> Self {
+        let mut trace = Trace::begin(entity, command);
+        request.span = trace.span.clone();
+        if let count @ 1.. = request.options.participants().len() {
+            request.span.record("participants", count);
+        }
+        let directory = request.options.check().and_then(|()| trace.entity.directory());
+        let call = directory.map(|directory| {
+            if let Some(cause) = request.options.key.as_ref().and_then(|key| key.cause.as_ref()) {
+                // No view may show a handler's effect without its cause.
+                directory.shared.node.tail.raise_floor(cause.position);
+            }
+            Call::new(directory, request, timeout)
+        });
+        Self { call: call.map_err(|invalid| trace.failed(invalid.into())), trace }
+    }
+
+    /// Queues the command if there is room just now, and gives the app's runtime.
+    pub fn enqueue(&mut self) -> Result<Handle, RequestError> {
+        let job = self.call.as_mut().map_err(|error| error.clone())?.job.take();
+        let directory = self.trace.entity.directory()?;
+        let runtime = directory.shared.node.tasks.runtime.clone();
+        let admitted = job.map_or(Ok(()), |job| admit_now(directory, &self.trace.entity.key, job));
+        admitted.map(|()| runtime).map_err(|error| self.trace.failed(error))
+    }
+
+    /// Queues the command unless that has been done, and waits for the response.
+    pub async fn response(&mut self) -> Answer {
+        let Self { call, trace } = self;
+        let call = call.as_mut().map_err(|error| error.clone())?;
+        call.admit(&trace.entity).await.map_err(|error| trace.failed(error))?;
+        let answer = call.answer().await;
+        trace.answered();
+        answer.map_err(|error| trace.failed(error))
+    }
+
+    pub fn end(mut self, outcome: Outcome) {
+        self.trace.outcome = outcome;
+    }
+}

@@ -1,0 +1,171 @@
+//! The node's one task for transactions.
+//!
+//! A directory lends it each entity that a transaction names, once the entity's actor has finished
+//! the jobs that came before. Until the coordinator has no job left for that entity, the entity's
+//! commands come here too. So one queue orders all that touches those entities, which is why
+//! transactions cannot deadlock, and why none is retried because of another on this node.
+
+mod decide;
+mod group;
+mod machine;
+mod member;
+mod settle;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender};
+use tokio::time::{Instant, MissedTickBehavior, interval, sleep_until};
+
+use self::group::GroupId;
+use self::machine::{Action, JobId, Machine};
+use self::member::{Loading, MemberId};
+use super::call::Address;
+use super::directory::{Admission, Directory, Shared};
+use super::job::Job;
+use super::recovery::{catch_up, first_use};
+use super::request::RequestError;
+use super::sealing::fetch_keys;
+use crate::base::Obstacle;
+use crate::domain::personal::scope::FetchedKeys;
+use crate::domain::{EntityKey, Position};
+use crate::journal::{Entry, Listener, Node, Settled, has_any_moved, rest_of_transaction};
+use crate::store::{AtomicAppend, Head, StoreError};
+
+/// How often waiting transactions are held against their deadlines.
+const SWEEP: Duration = Duration::from_millis(100);
+/// So many messages are taken before any is acted on.
+const MOST_AT_ONCE: usize = 64;
+
+/// Jobs are bounded by their permits, and the other messages by the jobs.
+pub(super) type Inbox = UnboundedSender<Message>;
+
+pub(super) enum Message {
+    Transaction(Job),
+    /// A job for one entity, which is lent just now.
+    Single(Job, Arc<Directory>, EntityKey),
+    /// An actor has given up an entity that is to be lent.
+    Released(EntityKey),
+    Loaded(MemberId, Loading, Result<(), RequestError>),
+    LookedUp(JobId, FirstUse),
+    FetchedKeys(JobId, Result<FetchedKeys, RequestError>),
+    Completed(GroupId, Settled),
+}
+
+/// The commit that first used a key, and the position at which its transaction ends.
+type FirstUse = Result<Option<(Arc<Entry>, Position)>, StoreError>;
+
+/// Queues a transaction that has its permit, if each of its participants has room for a job.
+pub(super) fn admit(shared: &Shared, job: Job) -> Result<Admission, RequestError> {
+    let participants = job.request.options.participants();
+    let directories = || participants.iter().flat_map(|it| Some((it.directory.as_ref()?, &it.key)));
+    // Nothing is held until all have room. Senders that race may each take the last place.
+    if let Some(obstacle) = directories().find_map(|(it, key)| it.obstacle_to_lending(key)) {
+        return Ok(Admission::Full(job, obstacle));
+    }
+    directories().for_each(|(directory, key)| directory.lend(key));
+    shared.coordinator.send(Message::Transaction(job)).map_err(|_| Obstacle::Stopped)?;
+    Ok(Admission::Running)
+}
+
+pub(super) async fn run(shared: Arc<Shared>, mut inbox: UnboundedReceiver<Message>) {
+    let mut machine = Machine::new(shared.node.clone(), shared.keyring.clone());
+    let mut messages = Vec::new();
+    let mut sweeps = interval(SWEEP);
+    sweeps.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    loop {
+        tokio::select! {
+            biased;
+            _ = sweeps.tick(), if machine.has_waiting_jobs() => machine.sweep(Instant::now()),
+            _ = inbox.recv_many(&mut messages, MOST_AT_ONCE) => {
+                messages.drain(..).for_each(|message| receive(&mut machine, message));
+            }
+        }
+        machine.advance().for_each(|action| act(&shared, action));
+        // The next append is on its way before the last one's callers hear of it.
+        machine.answer_and_report();
+        // A backlog would otherwise keep the writer, which has just been woken, off this worker.
+        tokio::task::yield_now().await;
+    }
+}
+
+fn receive(machine: &mut Machine, message: Message) {
+    match message {
+        Message::Transaction(job) => {
+            let member = |Address { directory, key }: &Address| {
+                Some(machine.member(directory.as_ref()?, key))
+            };
+            let members = job.request.options.participants().iter().flat_map(member).collect();
+            machine.enqueue(job, members);
+        }
+        Message::Single(job, directory, key) => {
+            let member = machine.member(&directory, &key);
+            machine.enqueue(job, [member].into_iter().collect());
+        }
+        Message::Released(key) => machine.released(&key),
+        Message::Loaded(member, loading, loaded) => machine.loaded(member, loading, loaded),
+        Message::LookedUp(job, first_use) => machine.looked_up(job, first_use),
+        Message::FetchedKeys(job, keys) => machine.fetched_keys(job, keys),
+        Message::Completed(group, settled) => machine.completed(group, settled),
+    }
+}
+
+struct GroupListener(GroupId, Inbox);
+
+impl Listener for GroupListener {
+    fn settled(&self, settled: Settled) {
+        let _ = self.1.send(Message::Completed(self.0, settled));
+    }
+}
+
+/// Each action runs beside the coordinator, so that none holds up the jobs that do not need it.
+fn act(Shared { node, coordinator, keyring, .. }: &Shared, action: Action) {
+    let (tasks, node, inbox) = (&node.tasks, node.clone(), coordinator.clone());
+    match action {
+        Action::Append(group, write, None) => {
+            node.submit(write, Arc::new(GroupListener(group, inbox)));
+        }
+        Action::Append(group, write, Some(later)) => tasks.spawn(async move {
+            sleep_until(later).await;
+            node.submit(write, Arc::new(GroupListener(group, inbox)));
+        }),
+        Action::Check(group, expected) => tasks.spawn(async move {
+            GroupListener(group, inbox).settled(check(&node, &expected).await);
+        }),
+        Action::Load(member, directory, mut loading) => tasks.spawn(async move {
+            let (began, Loading { entity, reservation, .. }) = (Instant::now(), &mut loading);
+            let loaded = catch_up(&directory, &entity.key, &mut entity.durable, reservation).await;
+            directory.metrics.loads.record(began.elapsed());
+            let _ = inbox.send(Message::Loaded(member, loading, loaded));
+        }),
+        Action::FetchKeys(job, subjects) => {
+            let keyring = keyring.clone();
+            tasks.spawn(async move {
+                let keys = fetch_keys(keyring.as_ref(), subjects).await;
+                let _ = inbox.send(Message::FetchedKeys(job, keys));
+            });
+        }
+        Action::Lookup(job, entity, key, lookup) => tasks.spawn(async move {
+            let found = async {
+                let Some(first) = first_use(&node, &entity, &key, lookup).await? else {
+                    return Ok(None);
+                };
+                let rest = rest_of_transaction(&*node.store.journal, &first.stored).await?;
+                let end = rest.last().map_or(first.position(), |last| last.position);
+                Ok(Some((first, end)))
+            };
+            let _ = inbox.send(Message::LookedUp(job, found.await));
+        }),
+    }
+}
+
+/// Heads only move forwards, so if each is found unchanged, all were so when the check began.
+async fn check(node: &Node, expected: &[(EntityKey, Head)]) -> Settled {
+    match has_any_moved(&*node.store.journal, expected).await {
+        Ok(false) => Settled::Committed(Default::default()),
+        Ok(true) => Settled::Conflict,
+        Err(error) => Settled::Refused(error),
+    }
+}
+
+const _: () = assert!(crate::domain::limits::PARTICIPANTS <= AtomicAppend::MOST_PARTS);

@@ -1,0 +1,18 @@
+//! Transactions as an application writes them. The coordinator runs them.
+
+mod body;
+mod participant;
+mod participants;
+mod rejection;
+mod sending;
+
+pub use body::TransactionReceipt;
+pub use participant::Participant;
+pub use participants::{IntoParticipants, Participants};
+pub use rejection::{Rejected, RejectedAt, RejectedBy};
+pub use sending::Transaction;
+
+pub(crate) use participant::{Effects, Part};
+pub(crate) use participants::{Names, Parts, run};
+
+pub(super) use sending::Named;

@@ -1,0 +1,212 @@
+//! A transaction on the caller's side: its options, and the wait for its answer.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use foldhash::HashSet;
+use futures::future::BoxFuture;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tokio::time::Instant;
+
+use super::body::{Closure, OutcomeCodec, Transacted, receipt};
+use super::{IntoParticipants, Names, Participants, Rejected, TransactionReceipt};
+use crate::base::{SendError, deadline_after};
+use crate::domain::{EntityKey, Evolve, Invalid, Metadata, limits};
+use crate::entity::call::{Address, Outgoing};
+use crate::entity::directory::Shared;
+use crate::entity::keys::{Cause, CommandKey};
+use crate::entity::request::{Options, Request, RequestError};
+use crate::entity::trace::Outcome;
+use crate::entity::{Entities, Entity};
+use crate::store::AtomicAppend;
+
+/// A transaction's entities, as the coordinator gets them.
+pub(in crate::entity) struct Named {
+    /// No two are equal, and each has its directory.
+    pub addresses: Vec<Address>,
+    /// The length of each list among them.
+    pub lengths: Vec<usize>,
+    /// The versions that some of them, by their index, must have.
+    pub expected: Vec<(usize, u64)>,
+    pub deadline: Instant,
+}
+
+/// A transaction that is ready to be sent. [`App::transact`](crate::App::transact) makes one, and
+/// awaiting it sends it.
+///
+/// Dropping the future takes back a transaction that still waits for room, but not one that is
+/// queued. A future that is no longer polled holds nothing that others need.
+#[must_use = "a transaction is sent only when it is awaited"]
+pub struct Transaction<P: Participants, F, Reply: 'static> {
+    untyped: Untyped,
+    closure: F,
+    /// It is there if the options have a key.
+    codec: Option<&'static OutcomeCodec<Reply, P::Rejection>>,
+}
+
+struct Untyped {
+    shared: Arc<Shared>,
+    names: Names,
+    options: Options,
+    /// Without an entity, it is the first participant's.
+    expected: Vec<(Option<EntityKey>, u64)>,
+    timeout: Option<Duration>,
+}
+
+impl<P: Participants, F, Reply> Transaction<P, F, Reply> {
+    pub(crate) fn new(
+        entities: &Entities,
+        participants: &impl IntoParticipants<Participants = P>,
+        closure: F,
+    ) -> Self {
+        let (mut names, options, expected, timeout) = Default::default();
+        participants.name(&mut names);
+        let untyped = Untyped { shared: entities.shared(), names, options, expected, timeout };
+        Self { untyped, closure, codec: None }
+    }
+
+    /// Makes the transaction take effect once. Sending `key` again gives the first outcome, even a
+    /// rejection. The first participant keeps the key, among those of its own
+    /// [commands](crate::Sending::once), so a repeat must name the same entity first.
+    pub fn once(self, key: impl Into<String>) -> Self
+    where
+        Reply: Serialize + DeserializeOwned,
+        P::Rejection: Serialize + DeserializeOwned,
+    {
+        self.keyed(key.into(), None)
+    }
+
+    pub(crate) fn keyed(mut self, key: String, cause: Option<Cause>) -> Self
+    where
+        Reply: Serialize + DeserializeOwned,
+        P::Rejection: Serialize + DeserializeOwned,
+    {
+        self.untyped.options.key = Some(Box::new(CommandKey { text: key, cause }));
+        self.codec = Some(&OutcomeCodec::NEW);
+        self
+    }
+
+    /// Fails with [`WrongVersion`](crate::Invalid::WrongVersion) unless this participant has
+    /// exactly so many events.
+    pub fn expect<A: Evolve>(mut self, participant: &Entity<A>, version: u64) -> Self {
+        self.untyped.expected.push((Some(participant.address.key.clone()), version));
+        self
+    }
+
+    #[cfg(feature = "axum")]
+    pub(crate) fn expect_of_first(mut self, version: u64) -> Self {
+        self.untyped.expected.push((None, version));
+        self
+    }
+
+    /// Names the conversation that the transaction belongs to.
+    pub fn correlation(mut self, id: impl Into<String>) -> Self {
+        self.metadata_mut().correlation = Some(id.into());
+        self
+    }
+
+    /// Names what directly led to the transaction.
+    pub fn causation(mut self, id: impl Into<String>) -> Self {
+        self.metadata_mut().causation = Some(id.into());
+        self
+    }
+
+    /// Adds an entry to the metadata of each of its commits.
+    pub fn metadata(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
+        self.metadata_mut().entries.insert(name.into(), value.into());
+        self
+    }
+
+    pub(crate) fn metadata_mut(&mut self) -> &mut Metadata {
+        self.untyped.options.metadata.get_or_insert_default()
+    }
+
+    /// Replaces the app's [timeout](crate::Builder::timeout) for this transaction.
+    pub fn timeout(mut self, timeout: Duration) -> Self {
+        self.untyped.timeout = Some(timeout);
+        self
+    }
+}
+
+impl Untyped {
+    /// Gives `request` its options, and starts its time.
+    fn prepare(self, mut request: Box<Request>) -> Result<Outgoing, RequestError> {
+        let Self { shared, names: Names { addresses, lengths }, options, expected, timeout } = self;
+        check(&shared, &addresses)?;
+        if !shared.has_transactions {
+            return Err(Invalid::malformed("a transaction", AtomicAppend::unsupported()).into());
+        }
+        let index_of = |(entity, version): (Option<EntityKey>, u64)| {
+            let Some(entity) = entity else { return Ok((0, version)) };
+            let index = addresses.iter().position(|address| address.key == entity);
+            let reason = || format!("it expects a version of {entity}, which is no participant");
+            index.map(|index| (index, version)).ok_or_else(|| malformed(reason()))
+        };
+        let expected = expected.into_iter().map(index_of).collect::<Result<_, _>>()?;
+        let deadline = deadline_after(timeout.unwrap_or(shared.node.settings.timeout));
+        let first = addresses[0].clone();
+        let participants = Some(Box::new(Named { addresses, lengths, expected, deadline }));
+        request.options = Options { participants, ..options };
+        Ok(Outgoing::new(first, request, "transaction", timeout))
+    }
+}
+
+fn check(shared: &Arc<Shared>, addresses: &[Address]) -> Result<(), Invalid> {
+    limits::check("the count of participants", addresses.len(), limits::PARTICIPANTS)?;
+    if addresses.is_empty() {
+        return Err(malformed("it has no participant".to_owned()));
+    }
+    let mut named = HashSet::default();
+    for address @ Address { key, .. } in addresses {
+        if !Arc::ptr_eq(&address.directory()?.shared, shared) {
+            return Err(malformed(format!("{key} belongs to another app")));
+        } else if !named.insert(key) {
+            return Err(malformed(format!("it names {key} twice")));
+        }
+    }
+    Ok(())
+}
+
+fn malformed(reason: String) -> Invalid {
+    Invalid::malformed("a transaction", reason)
+}
+
+impl<P: Participants, F, Reply: Send> IntoFuture for Transaction<P, F, Reply>
+where
+    F: Fn(&mut P::Open<'_>) -> Result<Reply, Rejected> + Send + 'static,
+{
+    type Output = Result<TransactionReceipt<Reply>, SendError<P::Rejection>>;
+    type IntoFuture = BoxFuture<'static, Self::Output>;
+
+    fn into_future(self) -> Self::IntoFuture {
+        let Self { untyped, closure, codec } = self;
+        answer(untyped.prepare(Request::plain(Closure::<P, _, _>::new(closure, codec))), codec)
+    }
+}
+
+fn answer<Reply: Send, R: Send>(
+    outgoing: Result<Outgoing, RequestError>,
+    codec: Option<&'static OutcomeCodec<Reply, R>>,
+) -> BoxFuture<'static, Transacted<Reply, R>> {
+    Box::pin(async move {
+        let mut outgoing = outgoing?;
+        let transacted = receipt(outgoing.response().await?, codec);
+        outgoing.end(match &transacted {
+            Ok(TransactionReceipt { repeated: true, .. }) => Outcome::Repeated,
+            Ok(_) => Outcome::Accepted,
+            Err(error) => Outcome::of(error),
+        });
+        transacted
+    })
+}
+
+impl<P: Participants, F, Reply> fmt::Debug for Transaction<P, F, Reply> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let participants = self.untyped.names.addresses.iter().map(|address| &address.key);
+        f.debug_struct("Transaction")
+            .field("participants", &participants.collect::<Vec<_>>())
+            .finish_non_exhaustive()
+    }
+}

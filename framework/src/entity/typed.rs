@@ -1,0 +1,174 @@
+//! An aggregate's own code, behind traits and a table that hide its type from the runtime.
+
+use std::any::Any;
+use std::time::Duration;
+
+use super::command;
+use super::live::LiveEntity;
+use super::request::DecisionContext;
+use crate::domain::{
+    Aggregate, Codec, Decide, EntityKey, Evolve, Invalid, encode_state, guarded, limits, memory_of,
+};
+use crate::journal::{Entry, evolve};
+use crate::store::TimerRecord;
+
+type DecodeState = fn(Codec, &[u8]) -> Result<Box<dyn State>, String>;
+
+/// An aggregate's constants, and those of its functions that need no state.
+pub(super) struct AggregateType {
+    pub name: &'static str,
+    pub codec: Codec,
+    pub key_window: usize,
+    pub tags_revision: u16,
+    pub snapshots: SnapshotRules,
+    /// Makes an entity that has not been loaded.
+    pub cold: fn(&'static Self, &EntityKey) -> Result<Box<LiveEntity>, Invalid>,
+    /// Reads a snapshot's state. `None` if the aggregate takes no snapshots.
+    pub decode_state: Option<DecodeState>,
+    /// Decides a stored timer's command.
+    pub fire: fn(&mut DecisionContext, &TimerRecord) -> Result<(), Invalid>,
+    /// Completes a draft that has only a key or a marker.
+    pub stage_nothing: fn(&mut DecisionContext) -> Result<(), Invalid>,
+}
+
+/// A [`SnapshotPolicy`](crate::SnapshotPolicy) without its predicate, which [`State::apply`] runs.
+pub(super) struct SnapshotRules {
+    pub revision: u32,
+    pub every: Option<u64>,
+    pub after: Option<Duration>,
+    pub on_passivation: bool,
+    pub first_version: u64,
+}
+
+impl AggregateType {
+    pub const fn of<A: Decide<<A as Aggregate>::Timer>>() -> Self {
+        Self {
+            name: A::NAME,
+            codec: A::CODEC,
+            key_window: A::KEY_WINDOW,
+            tags_revision: A::TAGS_REVISION,
+            snapshots: SnapshotRules {
+                revision: A::SNAPSHOTS.revision,
+                every: A::SNAPSHOTS.every,
+                after: A::SNAPSHOTS.after,
+                on_passivation: A::SNAPSHOTS.on_passivation,
+                first_version: A::SNAPSHOTS.first_version(),
+            },
+            cold: |aggregate, key| {
+                let instance = Typed::<A> { id: parse_id::<A>(key)?, state: None };
+                Ok(Box::new(LiveEntity::cold(aggregate, key, instance)))
+            },
+            decode_state: match A::SNAPSHOTS.is_never() {
+                true => None,
+                false => Some(|codec, bytes| Ok(Box::new(codec.decode::<A>(bytes)?))),
+            },
+            fire: command::fire::<A>,
+            stage_nothing: |on| command::stage::<A>(on, &[], &[], false),
+        }
+    }
+}
+
+/// An aggregate's state. Each method runs the application's code, and only `apply` guards it.
+pub(super) trait State: Any + Send + Sync {
+    fn clone_boxed(&self) -> Box<dyn State>;
+
+    /// Evolves by a commit's events, and says whether the policy's predicate wants a snapshot.
+    fn apply(&mut self, entry: &Entry) -> Result<bool, Invalid>;
+
+    /// About how many bytes it takes.
+    fn memory(&self) -> usize;
+
+    fn encode(&self) -> Result<Vec<u8>, String>;
+}
+
+impl<A: Evolve> State for A {
+    fn clone_boxed(&self) -> Box<dyn State> {
+        Box::new(self.clone())
+    }
+
+    fn apply(&mut self, entry: &Entry) -> Result<bool, Invalid> {
+        let mut wants_snapshot = false;
+        for index in 0..entry.event_count() {
+            for event in entry.parts::<A>(index)? {
+                evolve(self, std::slice::from_ref(event))?;
+                if let Some(when) = A::SNAPSHOTS.when {
+                    // A snapshot is only a cache, so its predicate cannot fail a command.
+                    wants_snapshot |= matches!(guarded("when", || when(self, event)), Ok(true));
+                }
+            }
+        }
+        Ok(wants_snapshot)
+    }
+
+    fn memory(&self) -> usize {
+        memory_of(self)
+    }
+
+    fn encode(&self) -> Result<Vec<u8>, String> {
+        encode_state(self)
+    }
+}
+
+/// An entity's id, and its state if that is loaded.
+///
+/// It is the unsized tail of a [`LiveEntity`], so that an entity is one allocation, and a command
+/// to one that was idle misses the processor's cache once.
+pub(super) trait Instance: Send + Sync {
+    fn id(&self) -> &dyn Any;
+    fn state(&self) -> Option<&dyn State>;
+    /// The state, which is the aggregate's default if there was none.
+    fn state_or_default(&mut self) -> &mut dyn State;
+    fn put_state(&mut self, state: Box<dyn State>);
+    fn take_state(&mut self) -> Option<Box<dyn State>>;
+}
+
+struct Typed<A: Aggregate> {
+    id: A::Id,
+    state: Option<A>,
+}
+
+impl<A: Evolve> Instance for Typed<A> {
+    fn id(&self) -> &dyn Any {
+        &self.id
+    }
+
+    fn state(&self) -> Option<&dyn State> {
+        Some(self.state.as_ref()?)
+    }
+
+    fn state_or_default(&mut self) -> &mut dyn State {
+        self.state.get_or_insert_default()
+    }
+
+    fn put_state(&mut self, state: Box<dyn State>) {
+        self.state = Some(*(state as Box<dyn Any>).downcast().expect(SAME_TYPE));
+    }
+
+    fn take_state(&mut self) -> Option<Box<dyn State>> {
+        Some(Box::new(self.state.take()?))
+    }
+}
+
+const SAME_TYPE: &str = "a handle leads only to the directory of its own aggregate";
+
+/// Gives back the type of a value that the runtime has passed on.
+pub(super) fn downcast<T: Any>(value: &dyn Any) -> &T {
+    value.downcast_ref().expect(SAME_TYPE)
+}
+
+pub(super) fn downcast_mut<T: Any>(value: &mut dyn Any) -> &mut T {
+    value.downcast_mut().expect(SAME_TYPE)
+}
+
+/// The id as every reader of the entity's events will get it.
+pub(super) fn parse_id<A: Aggregate>(entity: &EntityKey) -> Result<A::Id, Invalid> {
+    const WHAT: &str = "an entity's id";
+    fn malformed(id: &str) -> Invalid {
+        Invalid::malformed(WHAT, format_args!("{id:?} does not parse back"))
+    }
+    limits::check_text(WHAT, entity.id(), limits::ID)?;
+    match guarded("parsing", || entity.id().parse().map(|id| (EntityKey::of::<A>(&id), id)))? {
+        Ok((key, id)) if key == *entity => Ok(id),
+        _ => Err(malformed(entity.id())),
+    }
+}
