@@ -20,6 +20,7 @@ mod slice;
 mod time;
 mod transaction;
 mod upcast;
+mod uuid_text;
 mod variant;
 mod word;
 
@@ -45,6 +46,8 @@ pub(crate) use decision::TimerEffect;
 pub(crate) use index::IndexFn;
 pub(crate) use invalid::guarded;
 pub(crate) use key::{decode_key, encode_key, encode_text, successor};
+#[cfg(feature = "axum")]
+pub(crate) use key::{key_from_text, key_to_json};
 pub(crate) use measure::memory_of;
 pub(crate) use outline::{AggregateOutline, Digest, Outline, Pack, Trace, pack, trace};
 pub(crate) use upcast::without_revision;
@@ -52,6 +55,9 @@ pub(crate) use upcast::{
     Encoded, Payload, ValueCodec, check_revisions, check_upcasters, decode_event, encode_event,
     has_upcaster,
 };
+#[cfg(any(feature = "axum", feature = "cli"))]
+pub(crate) use uuid_text::uuid_from_text;
+pub(crate) use uuid_text::uuid_text;
 #[cfg(feature = "axum")]
 pub(crate) use variant::Fields;
 pub(crate) use word::words_of;

@@ -6,14 +6,14 @@ use serde::de::{self, MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::value::RawValue;
 
-use crate::domain::{Codec, without_revision};
+use crate::domain::{Codec, uuid_text, without_revision};
 
 /// A stored value as one line of JSON, with its fields in order and its numbers exact; or why
 /// only its bytes can be shown.
 ///
-/// It is for reading, and cannot be turned back. What JSON lacks is written so: binary as
-/// `"0x00ff"`, floats that are not finite as `"NaN"`, `"inf"` and `"-inf"`, a number as a key in
-/// quotes, and a map with a list or a map among its keys as a list of pairs.
+/// It is for reading, and cannot be turned back. What JSON lacks is written so: 16 bytes as a UUID,
+/// other binary as `"0x00ff"`, floats that are not finite as `"NaN"`, `"inf"` and `"-inf"`, a number
+/// as a key in quotes, and a map with a list or a map among its keys as a list of pairs.
 pub(crate) fn plain(codec: Codec, bytes: &[u8]) -> Result<Box<RawValue>, String> {
     let (codec, bytes) = without_revision(codec, bytes);
     let text = match codec {
@@ -68,7 +68,7 @@ impl<'de> Visitor<'de> for Anything {
         visit_f32(it: f32) => if it.is_finite() { Json::scalar(it) } else { Json::scalar(it.to_string()) };
         visit_f64(it: f64) => if it.is_finite() { Json::scalar(it) } else { Json::scalar(it.to_string()) };
         visit_str(it: &str) => Json::scalar(it);
-        visit_bytes(it: &[u8]) => Json::scalar(format!("0x{}", hex::encode(it)));
+        visit_bytes(it: &[u8]) => Json::scalar(it.try_into().map_or_else(|_| format!("0x{}", hex::encode(it)), uuid_text));
     }
 
     fn visit_unit<E: de::Error>(self) -> Result<Json, E> {

@@ -1,8 +1,28 @@
 //! The one order-preserving encoding of row keys and index values.
 
+#[cfg(feature = "axum")]
+mod calendar;
+mod float;
+#[cfg(feature = "axum")]
+mod layout;
+#[cfg(feature = "axum")]
+mod scalar;
+#[cfg(feature = "axum")]
+mod text;
+
 use std::cmp::Reverse;
 
+#[cfg(feature = "axum")]
+pub(crate) use self::text::{key_from_text, key_to_json};
 use super::{Outline, Timestamp};
+
+/// A decimal is its whole part, and then its fraction as a count of the last of these places.
+#[cfg(any(feature = "axum", feature = "rust_decimal"))]
+const DECIMAL_PLACES: u32 = 28;
+#[cfg(any(feature = "axum", feature = "chrono", feature = "jiff", feature = "time"))]
+const DAY: i64 = 86_400;
+#[cfg(any(feature = "axum", feature = "time"))]
+const JULIAN_1970: i32 = 2_440_588;
 
 /// A row's key or an index's value.
 ///
