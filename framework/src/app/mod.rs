@@ -9,6 +9,7 @@ mod pipe;
 mod program;
 mod reading;
 mod report;
+mod settled;
 mod status;
 mod supervisor;
 mod validation;

@@ -95,6 +95,13 @@ pub enum Error {
         /// What the purge waits for.
         blockers: Vec<PurgeBlocker>,
     },
+    /// The app has work left that is paused, or was not done before the deadline.
+    #[error("the app has not settled: it waits for {}", waiting_for.join("; and for "))]
+    #[non_exhaustive]
+    Unsettled {
+        /// Each part that has work left, with what holds it up, in words for a person.
+        waiting_for: Vec<String>,
+    },
 }
 
 /// Something that still needs commits which are to be purged.

@@ -17,6 +17,7 @@ mod processing;
 mod provenance;
 mod read_model;
 mod running;
+mod settled;
 mod sink;
 mod window;
 

@@ -102,7 +102,7 @@ impl Running {
     }
 
     /// Learns how far other nodes' shards are. One that cannot be asked now is asked again later.
-    async fn refresh(&self, patience: Duration) {
+    pub(super) async fn refresh(&self, patience: Duration) {
         if self.processor.node.store.sharing == Sharing::Exclusive {
             return;
         }

@@ -8,6 +8,7 @@ mod lazy;
 mod leases;
 mod membership;
 mod roster;
+mod settled;
 mod shard;
 mod sink;
 mod status;

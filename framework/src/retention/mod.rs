@@ -9,6 +9,7 @@ mod policy;
 mod purger;
 mod recovery;
 mod reports;
+mod settled;
 
 pub use policy::RetentionStatus;
 

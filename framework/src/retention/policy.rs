@@ -8,6 +8,7 @@ use async_trait::async_trait;
 use parking_lot::Mutex;
 use ractor::ActorCell;
 use serde::Serialize;
+use tokio::sync::Notify;
 use tokio::time::{Instant, sleep_until};
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -53,7 +54,7 @@ pub struct RetentionStatus {
 pub(crate) struct Retention {
     pub processor: Arc<Processor>,
     pub view: Arc<Core>,
-    statuses: Arc<Mutex<Vec<RetentionStatus>>>,
+    pub(super) shared: Shared,
 }
 
 impl Retention {
@@ -87,25 +88,27 @@ impl Retention {
             needs_every_commit: false,
         };
         let closed = View::among(std::slice::from_ref(&view));
-        let shared = Shared { purger, closed, policies, statuses: statuses.clone() };
-        Self {
-            processor: Processor::start(&node, supervisor, plan, Arc::new(shared)),
-            view,
-            statuses,
-        }
+        let (hurry, purging) = Default::default();
+        let shared = Shared { purger, closed, policies, statuses, hurry, purging };
+        let processor = Processor::start(&node, supervisor, plan, Arc::new(shared.clone()));
+        Self { processor, view, shared }
     }
 
     pub fn status(&self) -> Vec<RetentionStatus> {
-        self.statuses.lock().clone()
+        self.shared.statuses.lock().clone()
     }
 }
 
 #[derive(Clone)]
-struct Shared {
+pub(super) struct Shared {
     purger: Arc<Purger>,
-    closed: View<ClosedEntities>,
-    policies: Vec<Policy>,
+    pub closed: View<ClosedEntities>,
+    pub policies: Vec<Policy>,
     statuses: Arc<Mutex<Vec<RetentionStatus>>>,
+    /// Ends the pauses between passes, because someone waits for a purge.
+    pub hurry: Arc<Notify>,
+    /// Held until a batch shows in the statuses.
+    pub purging: Arc<tokio::sync::Mutex<()>>,
 }
 
 #[async_trait]
@@ -197,7 +200,12 @@ impl Sink for RetentionSink {
                 sleep_until(rests_until).await;
             })
         });
-        futures::future::select_all(waits).await;
+        let waits = futures::future::select_all(waits);
+        tokio::select! {
+            _ = waits => return,
+            () = self.shared.hurry.notified() => {}
+        }
+        self.schedules.iter_mut().for_each(|schedule| schedule.rests_until = Instant::now());
     }
 
     async fn poll(&mut self) -> Result<(), SinkError> {
@@ -207,6 +215,7 @@ impl Sink for RetentionSink {
             if schedule.due.is_none_or(|due| due > now) || Instant::now() < schedule.rests_until {
                 continue;
             }
+            let _purging = self.shared.purging.lock().await;
             let batch = self.shared.purge_batch(index, &mut schedule.pass, now, after);
             let next_due = self.processor.unless_stopping(batch).await?.unwrap_or_else(|error| {
                 (schedule.pass.next, schedule.pass.error) = (None, Some(error.to_string()));

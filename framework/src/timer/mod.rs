@@ -6,6 +6,7 @@
 mod pending;
 mod schedule;
 mod scheduler;
+mod settled;
 
 pub use pending::PendingTimer;
 pub use schedule::BrokenTimer;

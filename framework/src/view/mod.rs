@@ -20,6 +20,7 @@ mod reader;
 mod row;
 mod scan;
 mod search;
+mod settled;
 mod shape;
 mod sink;
 mod snapshot;

@@ -109,6 +109,10 @@ impl From<Error> for Problem {
                 let message = format_args!("{entity} cannot be purged yet: its history is needed");
                 Self::new(StatusCode::CONFLICT, "purge_blocked", message)
             }
+            // What it waits for may name someone else's data.
+            Error::Unsettled { .. } => {
+                Self::unavailable("unsettled", "the app has work left to do", Some(1))
+            }
             // Its reason may quote someone else's data. The shard has logged it.
             Error::Halted(failure) => {
                 let message = format_args!("{} has halted, and needs an operator", failure.name);

@@ -37,6 +37,7 @@ mod releases;
 mod ring;
 mod sagas;
 mod segments;
+mod settled;
 mod simulation;
 mod stores;
 mod strain;
