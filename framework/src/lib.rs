@@ -45,15 +45,15 @@ pub use cli::run_tool;
 #[doc(hidden)]
 pub use domain::round_trip::equality as __equality;
 pub use domain::{
-    Aggregate, AnyIndex, Codec, CommitId, Context, Decide, Decision, Effect, EntityKey, Event,
-    EventKind, Evolve, Fact, Id, Index, IntoKey, Invalid, Key, Metadata, NoRejection, NoTimer,
-    OnFailure, Position, Prefix, Project, Projection, Revision, Route, Row, Slice, Slices,
+    Aggregate, AnyIndex, Codec, CommitId, Context, Decide, Decision, Denial, Effect, EntityKey,
+    Event, EventKind, Evolve, Fact, Id, Index, IntoKey, Invalid, Key, Metadata, NoRejection,
+    NoTimer, OnFailure, Position, Prefix, Project, Projection, Revision, Route, Row, Slice, Slices,
     SnapshotPolicy, Sources, Timestamp, TransactionPart, Unreadable, Upcaster, Word, emit,
     emit_all, limits, reply,
 };
 pub use entity::{
-    Entity, IntoParticipants, Participant, Participants, Pending, Receipt, Rejected, RejectedAt,
-    RejectedBy, Sending, Transaction, TransactionReceipt,
+    Entity, Envelope, IntoParticipants, Participant, Participants, Pending, Receipt, Rejected,
+    RejectedAt, RejectedBy, Sending, Transaction, TransactionReceipt,
 };
 pub use evenfold_macros::{Aggregate, Event, Id, Key, Projection};
 pub use handler::{

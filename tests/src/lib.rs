@@ -12,6 +12,7 @@ pub mod nats;
 pub mod postgres;
 #[cfg(feature = "servers")]
 pub mod proxy;
+pub mod relay;
 pub mod reverse_proxy;
 pub mod smallbank;
 pub mod stores;

@@ -9,11 +9,12 @@ use ractor::ActorCell;
 
 use super::App;
 use super::aliases;
+use super::authorization::{self, Authorize, Opened};
 use super::handle::{Parts, Root};
 use super::supervisor::{self, StopGuard};
 use crate::base::{Clock, OpenError, Settings};
-use crate::domain::{Aggregate, Decide, Evolve, Projection};
-use crate::entity::{Entities, Registration};
+use crate::domain::{Aggregate, Decide, Denial, Evolve, Projection};
+use crate::entity::{Entities, Envelope, Registration};
 use crate::handler::{Declaration, Handler, ReadModel, ReadModelDeclaration, Running};
 use crate::journal::{Node, Schema};
 use crate::keyring::{Erasures, Keyring, MasterKey, MasterKeys, OpenVault};
@@ -36,6 +37,7 @@ pub struct Builder {
     pub(super) read_models: Vec<ReadModelDeclaration>,
     pub(super) ignored: Vec<String>,
     pub(super) policies: Vec<Policy>,
+    pub(super) authorize: Vec<Authorize>,
     /// It is there if the app has personal values. The tool erases with one that holds no key.
     pub(crate) master_keys: Option<MasterKeys>,
     /// The tool is no program of the application's, so it is neither recorded nor compared.
@@ -92,6 +94,36 @@ impl Builder {
     /// the previous one, during a [rotation](crate::personal::PersonalData::rewrap_keys).
     pub fn other_master_key(mut self, key: MasterKey) -> Self {
         self.master_keys.get_or_insert_default().others.push(key);
+        self
+    }
+
+    /// Has `hook` look at each command and transaction before it is queued, and perhaps refuse it.
+    ///
+    /// It sees those of handlers too, and a repeat of a keyed one. It does not see timers, reads or
+    /// operators' actions. It runs within the command's timeout. An app can have one hook.
+    ///
+    /// ```
+    /// # use evenfold::{App, Denial};
+    /// App::builder().propagate("user").authorize(async |_app, envelope| {
+    ///     match envelope.metadata().get("user") {
+    ///         Some(_) => Ok(()),
+    ///         None => Err(Denial::new("log in first")),
+    ///     }
+    /// })
+    /// # ;
+    /// ```
+    pub fn authorize<F>(mut self, hook: impl Fn(App, Envelope) -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Result<(), Denial>> + Send + 'static,
+    {
+        self.authorize.push(Arc::new(move |app, envelope| Box::pin(hook(app, envelope))));
+        self
+    }
+
+    /// Passes the metadata entry of this name on: from a commit to the commands that handlers send
+    /// because of it, and to the timers that it sets.
+    pub fn propagate(mut self, name: impl Into<String>) -> Self {
+        self.settings.propagated.add(name.into());
         self
     }
 
@@ -195,7 +227,9 @@ impl Builder {
 
         node.keep_states_for(self.views.iter().map(|view| &*view.selection));
         let keyring = vault.map(|vault| Keyring::start(&node, vault));
-        let entities = Entities::start(&node, supervisor.clone(), &self.aggregates, keyring);
+        let opened = Opened::default();
+        let hook = self.authorize.pop().map(|authorize| authorization::hook(authorize, &opened));
+        let entities = Entities::start(&node, supervisor.clone(), &self.aggregates, keyring, hook);
         let mut views = Vec::new();
         for view in self.views {
             views.push(Core::open(&node, supervisor.clone(), view).await?);
@@ -238,7 +272,9 @@ impl Builder {
             retention,
             unknown_aggregates,
         };
-        Ok(App(Arc::new(parts)))
+        let parts = Arc::new(parts);
+        opened.send_replace(Some(Arc::downgrade(&parts)));
+        Ok(App(parts))
     }
 
     pub(super) async fn check_can_purge(&self, store: &Store) -> Result<(), StoreError> {

@@ -1,6 +1,7 @@
 //! The wiring: building an app, supervising its actors, reporting on it and stopping it.
 
 mod aliases;
+mod authorization;
 mod builder;
 pub(crate) mod changes;
 mod check;

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use super::Builder;
 use super::aliases::Named;
 use crate::base::Settings;
-use crate::domain::{Invalid, limits};
+use crate::domain::{Invalid, Metadata, limits};
 use crate::entity::Registration;
 use crate::handler::Declaration;
 use crate::keyring::MasterKeys;
@@ -40,6 +40,13 @@ impl Builder {
             && !others.is_empty()
         {
             return Err(Invalid::malformed("an `other_master_key`", "it needs a `master_key` too"));
+        }
+        if self.authorize.len() > 1 {
+            return Err(Invalid::malformed("a second `authorize` hook", "an app has only one"));
+        }
+        if self.settings.propagated.has(Metadata::HAPPENED_AT) {
+            let reason = "what a command sets off happens when it is decided";
+            return Err(Invalid::malformed("propagating a command's own time", reason));
         }
         let names = self.names();
         for (kind, what) in [("aggregate", "an aggregate's name"), ("handler", "a handler's name")]

@@ -38,6 +38,10 @@ pub enum Obstacle {
     /// The command [follows](crate::Sending::follows) one that the entity has not had.
     #[error("the command that it follows has not been applied")]
     OutOfTurn,
+    /// The app's [hook](crate::Builder::authorize) failed, for this reason, before it could say
+    /// whether the command is allowed.
+    #[error("its authorization could not be checked: {0}")]
+    AuthorizationFailed(String),
     /// The deadline passed.
     #[error("the deadline passed")]
     TimedOut,

@@ -3,13 +3,31 @@
 mod backoff;
 mod clock;
 mod error;
+mod propagation;
 mod settings;
 mod tasks;
+#[cfg(feature = "opentelemetry")]
+pub(crate) mod trace_context;
+#[cfg(not(feature = "opentelemetry"))]
+pub(crate) mod trace_context {
+    use crate::domain::Metadata;
+
+    pub fn is_entry(_: &str) -> bool {
+        false
+    }
+
+    pub fn inject(_: &tracing::Span, _: &mut Option<Box<Metadata>>) {}
+
+    pub fn continued<F>(_: &Metadata, work: F) -> F {
+        work
+    }
+}
 
 pub use clock::Clock;
 pub use error::{Error, Failure, Obstacle, OpenError, PurgeBlocker, SendError};
 
 pub(crate) use backoff::Backoff;
+pub(crate) use propagation::Propagated;
 pub(crate) use settings::Settings;
 pub(crate) use tasks::{Tasks, deadline_after, guarded_async};
 

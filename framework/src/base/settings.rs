@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::Clock;
+use super::{Clock, Propagated};
 
 #[derive(Debug, Clone)]
 pub(crate) struct Settings {
@@ -14,6 +14,7 @@ pub(crate) struct Settings {
     pub passivate_after: Duration,
     pub tail: usize,
     pub lease: Duration,
+    pub propagated: Propagated,
 }
 
 impl Default for Settings {
@@ -27,6 +28,7 @@ impl Default for Settings {
             passivate_after: Duration::from_secs(120),
             tail: 100_000,
             lease: Duration::from_secs(5),
+            propagated: Propagated::default(),
         }
     }
 }

@@ -38,7 +38,7 @@ pub struct Context<'a, A: Aggregate> {
     pub id: &'a A::Id,
     /// How many events the entity has; 0 if it is new.
     pub version: u64,
-    /// The time by the app's clock.
+    /// The time by the app's clock, unless the command was [given one](crate::Sending::happened_at).
     pub now: Timestamp,
     /// The command's metadata.
     pub metadata: &'a Metadata,

@@ -86,7 +86,8 @@ pub struct Fact<'a, A: Aggregate> {
     pub part: usize,
     /// Its commit's place in the journal.
     pub position: Position,
-    /// When its command was decided.
+    /// When it happened: the time that its command was [given](crate::Sending::happened_at), or else
+    /// when that was decided.
     pub time: Timestamp,
     /// Its command's metadata.
     pub metadata: &'a Metadata,

@@ -4,7 +4,7 @@ use std::any::Any;
 use std::fmt::Display;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use super::EntityKey;
+use super::{Denial, EntityKey};
 
 /// Something is wrong with the request, the program or the stored data: retrying cannot help.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -49,6 +49,9 @@ pub enum Invalid {
         /// The command's key.
         key: String,
     },
+    /// The app's [hook](crate::Builder::authorize) has refused the command.
+    #[error("the command was denied: {0}")]
+    Denied(Denial),
     /// A decision has a new personal value about a subject that has been erased.
     #[error(
         "the subject {subject:?} has been erased, and nothing is stored about it until it is readmitted"

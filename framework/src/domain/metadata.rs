@@ -6,7 +6,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
-use super::Invalid;
+use super::{Invalid, Timestamp};
 
 /// A commit's identity. Unlike its position, it stays the same when a store is moved.
 #[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -48,7 +48,8 @@ pub struct Metadata {
     pub correlation: Option<String>,
     /// Names what directly led to the command. Handlers and timers put their cause's commit id.
     pub causation: Option<String>,
-    /// The application's own entries, such as the acting user.
+    /// The application's own entries, such as the acting user. Handlers and timers pass on those
+    /// that the app [propagates](crate::Builder::propagate).
     pub entries: BTreeMap<String, String>,
 }
 
@@ -56,17 +57,29 @@ impl Metadata {
     pub(crate) const NONE: &Self =
         &Self { correlation: None, causation: None, entries: BTreeMap::new() };
 
+    /// The entry that holds a command's own time. As an entry, it needs no change to any store.
+    pub(crate) const HAPPENED_AT: &str = "evenfold.happened_at";
+
     /// The application's entry with this name.
     pub fn get(&self, name: &str) -> Option<&str> {
         self.entries.get(name).map(String::as_str)
     }
 
+    /// The time that the command was [given](crate::Sending::happened_at), if it was given one.
+    pub fn happened_at(&self) -> Option<Timestamp> {
+        self.get(Self::HAPPENED_AT)?.parse().ok()
+    }
+
     /// The metadata of a command caused by the commit `cause`, which carried `correlation`.
-    pub(crate) fn caused_by(cause: CommitId, correlation: Option<&str>) -> Self {
+    pub(crate) fn caused_by(
+        cause: CommitId,
+        correlation: Option<&str>,
+        entries: BTreeMap<String, String>,
+    ) -> Self {
         Self {
             correlation: Some(correlation.map_or_else(|| cause.to_string(), str::to_owned)),
             causation: Some(cause.to_string()),
-            entries: BTreeMap::new(),
+            entries,
         }
     }
 

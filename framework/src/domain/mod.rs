@@ -3,6 +3,7 @@
 mod aggregate;
 mod codec;
 mod decision;
+mod denial;
 mod event;
 mod index;
 mod invalid;
@@ -27,6 +28,7 @@ mod word;
 pub use aggregate::{Aggregate, EntityKey, Evolve, Id, NoRejection, NoTimer, SnapshotPolicy};
 pub use codec::Codec;
 pub use decision::{Context, Decide, Decision, Effect, emit, emit_all, reply};
+pub use denial::Denial;
 pub use event::{Event, EventKind, Fact};
 pub use index::{AnyIndex, Index};
 pub use invalid::{Invalid, Unreadable};

@@ -21,14 +21,22 @@ pub(super) const TOO_MANY_COMMANDS: Obstacle = Obstacle::Overloaded("pending com
 /// Ends when a job's entity has it, or when the job is refused. It holds nothing that others need.
 pub(super) type Waiting = BoxFuture<'static, Result<(), RequestError>>;
 
-/// Queues a job if there is room just now.
+/// A permit, if the app takes commands and has room just now.
+pub(super) fn permit_now(directory: &Directory) -> Result<OwnedSemaphorePermit, Obstacle> {
+    match directory.shared.is_closed.load(SeqCst) {
+        true => Err(Obstacle::Stopped),
+        false => directory.shared.permits.try_acquire().ok_or(TOO_MANY_COMMANDS),
+    }
+}
+
+/// Queues a job if its entity has room just now.
 pub(super) fn admit_now(
     directory: &Arc<Directory>,
     entity: &EntityKey,
     job: Job,
+    permit: OwnedSemaphorePermit,
 ) -> Result<(), RequestError> {
-    let permit = directory.shared.permits.try_acquire();
-    match offer(directory, entity, job, permit, WhenBusy::Refuse)? {
+    match offer(directory, entity, job, Some(permit), WhenBusy::Refuse)? {
         Admission::Running | Admission::Queued(_) => Ok(()),
         Admission::NoPermit(_) => Err(TOO_MANY_COMMANDS.into()),
         Admission::Full(_, obstacle) => Err(obstacle.into()),

@@ -7,12 +7,13 @@ use tokio::runtime::Handle;
 use tokio::sync::oneshot;
 use tokio::time::{Instant, timeout_at};
 
-use super::admission::{admit_by, admit_now};
+use super::admission::{Waiting, admit_by, admit_now, permit_now};
+use super::authorization::Authorizer;
 use super::directory::Directory;
 use super::job::{Answer, Job, Response, Ticket};
 use super::request::{Request, RequestError};
 use super::trace::{Outcome, Trace};
-use crate::base::{Error, Obstacle, deadline_after};
+use crate::base::{Error, Obstacle, deadline_after, trace_context};
 use crate::domain::{EntityKey, Invalid};
 use crate::store::Head;
 
@@ -27,6 +28,12 @@ pub(super) struct Address {
 impl Address {
     pub fn directory(&self) -> Result<&Arc<Directory>, Invalid> {
         self.directory.as_ref().ok_or_else(|| Invalid::unknown("aggregate", self.key.aggregate()))
+    }
+
+    /// Who must allow a command, if anybody must.
+    fn authorizer_of(&self, job: &Job) -> Option<Arc<Authorizer>> {
+        let authorizer = self.directory.as_ref()?.shared.authorizer.as_ref()?;
+        (!job.request.options.is_internal).then(|| authorizer.clone())
     }
 
     /// Sends a request that is not a command, and gives it back with its outcome.
@@ -80,6 +87,8 @@ impl Call {
 /// A command's call, with its trace.
 pub(super) struct Outgoing {
     call: Result<Call, RequestError>,
+    /// It is there if the command was enqueued, and a hook has yet to allow it.
+    authorizing: Option<Waiting>,
     trace: Trace,
 }
 
@@ -96,6 +105,7 @@ impl Outgoing {
         if let count @ 1.. = request.options.participants().len() {
             request.span.record("participants", count);
         }
+        trace_context::inject(&request.span, &mut request.options.metadata);
         let directory = request.options.check().and_then(|()| trace.entity.directory());
         let call = directory.map(|directory| {
             if let Some(cause) = request.options.key.as_ref().and_then(|key| key.cause.as_ref()) {
@@ -104,22 +114,44 @@ impl Outgoing {
             }
             Call::new(directory, request, timeout)
         });
-        Self { call: call.map_err(|invalid| trace.failed(invalid.into())), trace }
+        let call = call.map_err(|invalid| trace.failed(invalid.into()));
+        Self { call, authorizing: None, trace }
     }
 
     /// Queues the command if there is room just now, and gives the app's runtime.
     pub fn enqueue(&mut self) -> Result<Handle, RequestError> {
-        let job = self.call.as_mut().map_err(|error| error.clone())?.job.take();
-        let directory = self.trace.entity.directory()?;
+        let Self { call, authorizing, trace } = self;
+        let call = call.as_mut().map_err(|error| error.clone())?;
+        let (directory, entity) = (trace.entity.directory()?, &trace.entity.key);
         let runtime = directory.shared.node.tasks.runtime.clone();
-        let admitted = job.map_or(Ok(()), |job| admit_now(directory, &self.trace.entity.key, job));
-        admitted.map(|()| runtime).map_err(|error| self.trace.failed(error))
+        let Some(job) = call.job.take() else { return Ok(runtime) };
+        let admitted = permit_now(directory).map_err(RequestError::from).and_then(|permit| {
+            let Some(authorizer) = trace.entity.authorizer_of(&job) else {
+                return admit_now(directory, entity, job, permit);
+            };
+            let (directory, entity) = (directory.clone(), entity.clone());
+            *authorizing =
+                Some(authorizer.enqueue(directory, entity, (job, permit), call.deadline));
+            Ok(())
+        });
+        admitted.map(|()| runtime).map_err(|error| trace.failed(error))
     }
 
     /// Queues the command unless that has been done, and waits for the response.
     pub async fn response(&mut self) -> Answer {
-        let Self { call, trace } = self;
+        let Self { call, authorizing, trace } = self;
         let call = call.as_mut().map_err(|error| error.clone())?;
+        if let Some(authorizing) = authorizing.take() {
+            authorizing.await.map_err(|error| trace.failed(error))?;
+        } else if let Some(authorizer) =
+            call.job.as_ref().and_then(|job| trace.entity.authorizer_of(job))
+            && let Some(job) = call.job.take()
+        {
+            // Boxed, so that the future of a command in an app without a hook stays small.
+            let allowed =
+                Box::pin(authorizer.authorize(&trace.entity.key, job, call.deadline)).await;
+            call.job = Some(allowed.map_err(|error| trace.failed(error))?);
+        }
         call.admit(&trace.entity).await.map_err(|error| trace.failed(error))?;
         let answer = call.answer().await;
         trace.answered();

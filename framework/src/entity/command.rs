@@ -170,7 +170,11 @@ impl<A: Decide<C>, C> Command<A, C> {
     }
 }
 
-impl<A: Decide<C>, C: Send> Body for Command<A, C> {
+impl<A: Decide<C>, C: Send + 'static> Body for Command<A, C> {
+    fn command(&self) -> Option<&dyn Any> {
+        Some(self.command.as_ref()?)
+    }
+
     fn decide(&mut self, on: &mut DecisionContext) -> Result<(), Invalid> {
         let Some(command) = &self.command else { return Ok(()) };
         on.life.check_open(on.entity)?;

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::keys::KeyWindow;
 use super::life::Life;
 use super::typed::{AggregateType, Instance, State};
-use crate::domain::{CommitId, Invalid, Position, Timestamp, guarded};
+use crate::domain::{CommitId, Invalid, Metadata, Position, Timestamp, guarded};
 use crate::journal::Entry;
 use crate::store::{Head, Stored, TimerRecord};
 
@@ -41,6 +41,18 @@ pub(super) struct PendingTimer {
     pub record: TimerRecord,
     pub set_by: CommitId,
     pub correlation: Option<String>,
+    /// All of that commit's metadata entries, since the program may come to propagate any of them.
+    /// It is `None` if the timer came from a snapshot of format 1.
+    #[serde(default)]
+    pub entries: Option<Vec<(String, String)>>,
+}
+
+impl PendingTimer {
+    /// The bytes that depend on what the application has put in it.
+    fn content_size(&self) -> usize {
+        let entry = |(name, value): &(String, String)| 64 + name.len() + value.len();
+        self.record.command.len() + self.entries.iter().flatten().map(entry).sum::<usize>()
+    }
 }
 
 /// All that it takes to load an entity up to one of its commits.
@@ -48,6 +60,12 @@ pub(super) struct Snapshot {
     pub aggregate: &'static AggregateType,
     pub system: SystemState,
     pub state: Box<dyn State>,
+}
+
+impl Snapshot {
+    pub fn lacks_timers_metadata(&self) -> bool {
+        self.system.timers.values().any(|timer| timer.entries.is_none())
+    }
 }
 
 #[derive(Default)]
@@ -165,8 +183,9 @@ impl Durable {
                 system.timers.remove(&change.key);
                 continue;
             };
-            let correlation = commit.metadata().correlation.clone();
-            let timer = PendingTimer { record, set_by: commit.id, correlation };
+            let Metadata { correlation, entries, .. } = commit.metadata().clone();
+            let entries = Some(entries.into_iter().collect());
+            let timer = PendingTimer { record, set_by: commit.id, correlation, entries };
             system.timers.insert(change.key.clone(), timer);
         }
         Ok(())
@@ -180,7 +199,7 @@ impl Durable {
             return expected;
         }
         let Some(state) = self.instance.state() else { return 0 };
-        let commands = self.system.timers.values().map(|timer| timer.record.command.len());
+        let commands = self.system.timers.values().map(PendingTimer::content_size);
         let state = guarded("measuring", || state.memory()).unwrap_or(expected);
         let now = 1 + state + commands.sum::<usize>();
         let growth = now.saturating_sub(size) / commits.max(1) * usize::from(commits > 0);

@@ -26,8 +26,7 @@ impl Options {
     pub fn set_fingerprint(&mut self, fingerprint: Result<u64, Invalid>) {
         match fingerprint {
             Ok(fingerprint) => {
-                let entries = &mut self.metadata.get_or_insert_default().entries;
-                entries.insert(ENTRY.to_owned(), format!("{fingerprint:016x}"));
+                self.add_metadata(ENTRY.to_owned(), format!("{fingerprint:016x}"));
             }
             Err(invalid) => self.refusal = Some(Box::new(invalid)),
         }

@@ -7,6 +7,7 @@
 
 mod actor;
 mod admission;
+mod authorization;
 mod budget;
 mod cache;
 mod call;
@@ -14,6 +15,7 @@ mod command;
 mod coordinator;
 mod directory;
 mod durable;
+mod envelope;
 mod fairness;
 mod fingerprint;
 mod handle;
@@ -37,6 +39,7 @@ mod transaction;
 mod typed;
 
 pub use command::Receipt;
+pub use envelope::Envelope;
 pub use handle::Entity;
 pub use sending::{Pending, Sending};
 pub use transaction::{
@@ -44,6 +47,7 @@ pub use transaction::{
     TransactionReceipt,
 };
 
+pub(crate) use authorization::Hook;
 pub(crate) use kernel::Draft;
 pub(crate) use keys::Cause;
 pub(crate) use life::{Life, not_closed};

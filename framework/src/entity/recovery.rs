@@ -101,6 +101,7 @@ async fn load_snapshot(
     // Others may have taken the room while it waited for its permit.
     directory.budget.room().await;
     let stamp = directory.shared.node.stamps.of(PartKind::State, aggregate.name);
+    let propagates = directory.shared.node.settings.propagated.has_names();
     let decoded = match loader.snapshot(entity).await {
         Ok(None) => return,
         Ok(Some(bytes)) if bytes.len() <= SMALL => snapshots::decode(aggregate, stamp, &bytes),
@@ -110,6 +111,9 @@ async fn load_snapshot(
         Err(error) => Err(error.to_string()),
     };
     match decoded {
+        Ok(snapshot) if snapshot.lacks_timers_metadata() && propagates => {
+            tracing::info!(%entity, "passing over a snapshot whose timers have no metadata");
+        }
         Ok(snapshot) => durable.load_snapshot(snapshot),
         Err(reason) => tracing::info!(%entity, reason, "passing over a snapshot"),
     }

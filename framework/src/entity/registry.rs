@@ -9,6 +9,7 @@ use ractor::ActorCell;
 use tokio::sync::mpsc;
 
 use super::Entity;
+use super::authorization::{Authorizer, Hook};
 use super::call::Address;
 use super::coordinator;
 use super::directory::{Directory, Shared};
@@ -66,6 +67,7 @@ impl Entities {
         supervisor: ActorCell,
         aggregates: &[Registration],
         keyring: Option<Arc<Keyring>>,
+        authorize: Option<Hook>,
     ) -> Arc<Self> {
         let (coordinator, inbox) = mpsc::unbounded_channel();
         let shared = Arc::new(Shared {
@@ -75,6 +77,7 @@ impl Entities {
             snapshotter: Snapshotter::start(node),
             permits: Permits::new(node.settings.pending_commands),
             keyring,
+            authorizer: authorize.map(Authorizer::new),
             coordinator,
             has_transactions: node.store.journal.capabilities().atomic_appends,
             is_closed: AtomicBool::new(false),
@@ -126,8 +129,9 @@ impl Entities {
     /// Sends an entity its timer, and says whether that was still pending and due.
     pub async fn fire(&self, entity: &EntityKey, key: String) -> Result<bool, Error> {
         let address = self.address_of(entity);
-        let (mut request, _) =
-            address.ask(Request::plain(FireTimer { key, has_fired: false })).await?;
+        let propagated = self.shared.node.settings.propagated.clone();
+        let timer = FireTimer { key, propagated, has_fired: false };
+        let (mut request, _) = address.ask(Request::plain(timer)).await?;
         Ok(*downcast(request.body.outcome()))
     }
 

@@ -13,7 +13,7 @@ use super::life::Life;
 use super::sealing::RequestKeys;
 use super::transaction::{Named, Parts};
 use super::typed::State;
-use crate::base::{Error, Obstacle, SendError};
+use crate::base::{Error, Obstacle, Propagated, SendError};
 use crate::domain::{Encoded, EntityKey, Invalid, Metadata, Timestamp, guarded, limits};
 use crate::journal::{Decoded, SharedState, States};
 use crate::store::{Keyed, KeyedOutcome, StoreError, TimerChange};
@@ -36,6 +36,8 @@ pub(super) struct Options {
     /// Why what was asked for cannot be done.
     pub refusal: Option<Box<Invalid>>,
     pub keys: Option<Box<RequestKeys>>,
+    /// Whether Evenfold itself sends it, so that it is not the application's to authorize.
+    pub is_internal: bool,
     /// It is there if the request is a transaction.
     pub participants: Option<Box<Named>>,
 }
@@ -45,6 +47,11 @@ pub(super) trait Body: Send {
     /// Whether it must wait until no change to a timer is on its way.
     fn reads_timers(&self) -> bool {
         false
+    }
+
+    /// The application's command, if it is one.
+    fn command(&self) -> Option<&dyn Any> {
+        None
     }
 
     /// Runs a transaction's closure, keeps the outcome, and says whether it was accepted.
@@ -95,6 +102,27 @@ impl Options {
     /// A transaction's entities.
     pub fn participants(&self) -> &[Address] {
         self.participants.as_ref().map_or(&[], |named| &named.addresses)
+    }
+
+    pub fn metadata_mut(&mut self) -> &mut Metadata {
+        self.metadata.get_or_insert_default()
+    }
+
+    /// Entries may come straight from a request's headers, and those must not backdate a command.
+    pub fn add_metadata(&mut self, name: String, value: String) {
+        if name == Metadata::HAPPENED_AT {
+            let reason = format_args!("the name {name} is reserved; use `happened_at`");
+            self.refusal = Some(Box::new(Invalid::malformed("the metadata", reason)));
+        }
+        self.metadata_mut().entries.insert(name, value);
+    }
+
+    pub fn set_happened_at(&mut self, time: Timestamp) {
+        self.metadata_mut().entries.insert(Metadata::HAPPENED_AT.to_owned(), time.to_string());
+    }
+
+    pub fn happened_at(&self) -> Option<Timestamp> {
+        self.metadata.as_ref()?.happened_at()
     }
 
     pub fn check(&self) -> Result<(), Invalid> {
@@ -148,6 +176,7 @@ impl DecisionContext<'_> {
 /// A timer that fires. Its outcome is whether it was still pending and due.
 pub(super) struct FireTimer {
     pub key: String,
+    pub propagated: Propagated,
     pub has_fired: bool,
 }
 
@@ -165,7 +194,9 @@ impl Body for FireTimer {
         let Some(timer) = timer else { return Ok(()) };
         // First, so that the decision can set the same key again.
         on.draft.timers.push(TimerChange { key: self.key.clone(), set: None });
-        let metadata = Metadata::caused_by(timer.set_by, timer.correlation.as_deref());
+        let entries = timer.entries.iter().flatten().map(|(name, value)| (name, value));
+        let entries = self.propagated.among(entries);
+        let metadata = Metadata::caused_by(timer.set_by, timer.correlation.as_deref(), entries);
         on.draft.metadata = Some(Box::new(metadata));
         (aggregate.fire)(on, &timer.record)
     }

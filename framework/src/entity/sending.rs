@@ -22,7 +22,7 @@ use super::request::{Options, Request};
 use super::trace::Outcome;
 use super::{Entity, Receipt};
 use crate::base::SendError;
-use crate::domain::{Aggregate, Decide, Metadata};
+use crate::domain::{Aggregate, Decide, Metadata, Timestamp};
 
 /// A command that is ready to be sent. Await it, or [`enqueue`](Self::enqueue) it.
 ///
@@ -115,12 +115,28 @@ impl<A: Decide<C>, C: Send + 'static> Sending<A, C> {
 
     /// Adds an entry to the command's metadata.
     pub fn metadata(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
-        self.metadata_mut().entries.insert(name.into(), value.into());
+        self.options.add_metadata(name.into(), value.into());
+        self
+    }
+
+    /// Says when the command happened, for history that is imported or reported late.
+    ///
+    /// It is decided with that time as [`Context::now`](crate::Context::now), its facts have that
+    /// [time](crate::Fact::time), and [`Entity::at`] goes by it. It is stored at the journal's end
+    /// like any other, and [`since`](crate::Commits::since) goes by when that was.
+    pub fn happened_at(mut self, time: impl Into<Timestamp>) -> Self {
+        self.options.set_happened_at(time.into());
+        self
+    }
+
+    /// Marks a command of Evenfold's own.
+    pub(crate) fn internal(mut self) -> Self {
+        self.options.is_internal = true;
         self
     }
 
     pub(crate) fn metadata_mut(&mut self) -> &mut Metadata {
-        self.options.metadata.get_or_insert_default()
+        self.options.metadata_mut()
     }
 
     /// Replaces the app's [timeout](crate::Builder::timeout) for this command.

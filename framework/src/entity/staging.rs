@@ -130,7 +130,7 @@ impl LiveEntity {
             state: &mut **state,
             version: *version,
             unsettled_timers,
-            now,
+            now: options.happened_at().unwrap_or(now),
             key,
             draft: Draft::default(),
             has_evolved: false,

@@ -111,8 +111,8 @@ impl<A: Evolve> Target<'_, A> {
     /// delivered again. A repeat gives the first outcome, even a rejection.
     ///
     /// `label` tells apart the commands that one event sends to one entity. The command carries
-    /// the event's correlation, and its commit as the cause. It is sent again for as long as the
-    /// store is unavailable or the app overloaded.
+    /// the event's correlation and [propagated](crate::Builder::propagate) metadata, and its commit as
+    /// the cause. It is sent again for as long as the store is unavailable or the app overloaded.
     pub async fn send<C>(
         &self,
         label: &str,
@@ -177,17 +177,22 @@ impl<'a> Resend<'a> {
     fn envelope(&self) -> (String, Cause, Metadata) {
         let Delivery { dispatcher, event: Event { entry, .. }, .. } = self.delivery;
         let (commit, handler) = (&entry.stored.commit, dispatcher.stored_name().into());
+        let Metadata { correlation, entries, .. } = commit.metadata();
+        let propagated = &dispatcher.processor.node.settings.propagated;
         (
             format!("{}:{}", self.delivery.id(), self.label),
             Cause { handler, position: entry.position(), time: commit.time },
-            Metadata::caused_by(commit.id, commit.metadata().correlation.as_deref()),
+            Metadata::caused_by(commit.id, correlation.as_deref(), propagated.among(entries)),
         )
     }
 
     fn waits_out(&self, obstacle: &Obstacle) -> bool {
         let can_pass = match obstacle {
             Obstacle::Store(error) => error.is_transient(),
-            Obstacle::Overloaded(_) | Obstacle::OutOfTurn | Obstacle::TimedOut => true,
+            Obstacle::Overloaded(_)
+            | Obstacle::OutOfTurn
+            | Obstacle::TimedOut
+            | Obstacle::AuthorizationFailed(_) => true,
             Obstacle::Stopped => false,
         };
         can_pass && self.delivery.dispatcher.may_work()

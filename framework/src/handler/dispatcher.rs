@@ -15,7 +15,7 @@ use super::event::{Event, Key, Offset};
 use super::in_flight::InFlight;
 use super::marks::HandlerMarks;
 use super::{Declaration, Delivery, explain};
-use crate::base::{Error, Failure, guarded_async};
+use crate::base::{Error, Failure, guarded_async, trace_context};
 use crate::domain::{Position, Slice, Slices};
 use crate::entity::Entities;
 use crate::journal::{Batch, Entry, Feed};
@@ -148,7 +148,8 @@ impl Dispatcher {
             if delivery.attempt > 1 {
                 tracked.retrying(delivery.attempt);
             }
-            let attempted = self.attempt(key, delivery).await;
+            let cause = entry.stored.commit.metadata();
+            let attempted = trace_context::continued(cause, self.attempt(key, delivery)).await;
             drop(worker);
             // Even if the handler has passed over the error, a node that can read would do more.
             let is_unreadable = delivery.has_met_unreadable.swap(false, Relaxed);

@@ -148,7 +148,7 @@ impl Entry {
             version: self.stored.version_of(index),
             part,
             position: *position,
-            time: commit.time,
+            time: commit.happened_at(),
             metadata: commit.metadata(),
             states: None,
         }))

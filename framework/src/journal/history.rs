@@ -29,7 +29,7 @@ pub enum Moment {
     Version(u64),
     /// Just after this position.
     Position(Position),
-    /// Before the first command that was decided later than this.
+    /// Before the first event whose [time](crate::Fact::time) is later than this.
     Time(Timestamp),
 }
 
@@ -139,7 +139,7 @@ async fn replay_unless_purged(
             let is_later = match moment {
                 Moment::Version(last) => version > last,
                 Moment::Position(last) => entry.position() > last,
-                Moment::Time(last) => entry.stored.commit.time > last,
+                Moment::Time(last) => entry.stored.commit.happened_at() > last,
             };
             if is_later {
                 return Ok(reached);

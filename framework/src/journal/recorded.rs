@@ -46,7 +46,8 @@ impl Recorded {
         self.entry.stored.version
     }
 
-    /// When its command was decided.
+    /// When its command was decided, by the app's clock. Its facts have another time if the command
+    /// was [given one](crate::Sending::happened_at).
     pub fn time(&self) -> Timestamp {
         self.entry.stored.commit.time
     }

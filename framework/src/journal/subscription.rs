@@ -77,7 +77,8 @@ impl Commits {
         Self { origin: Origin::Commit(position, id), ..self }
     }
 
-    /// Starts with the first commit that was decided at or after `time`.
+    /// Starts with the first commit that was decided at or after `time`, by the app's clock. So it
+    /// includes older history that has been [imported](crate::Sending::happened_at) since then.
     pub fn since(self, time: Timestamp) -> Self {
         Self { origin: Origin::Time(time), ..self }
     }

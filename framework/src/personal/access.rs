@@ -22,7 +22,7 @@ pub struct Held {
     pub entity: EntityKey,
     /// Its commit's place in the journal.
     pub position: Position,
-    /// When its command was decided.
+    /// When it happened.
     pub time: Timestamp,
     /// An event's name, or `timer` or `reply`.
     pub name: String,
@@ -54,7 +54,10 @@ fn find(
         let fields = plain(codec, payload).ok().and_then(|it| serde_json::from_str(it.get()).ok());
         let fields = fields.unwrap_or_else(|| values.iter().map(Sealed::as_str).collect());
         let (entity, name) = (entity.clone(), name.to_owned());
-        Some((Held { entity, position: *position, time: commit.time, name, fields }, values))
+        Some((
+            Held { entity, position: *position, time: commit.happened_at(), name, fields },
+            values,
+        ))
     };
     events.chain(timers).chain(reply).filter_map(held).collect()
 }

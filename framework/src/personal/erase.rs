@@ -73,7 +73,7 @@ impl PersonalData {
 
     async fn record(&self, erasure: Erasure) -> Result<(), Error> {
         let erasures = self.entities.entity::<Erasures>(&Erasures::ID.to_owned());
-        unless_rejected(erasures.send(RecordErasure(erasure)).await)?;
+        unless_rejected(erasures.send(RecordErasure(erasure)).internal().await)?;
         Ok(self.keyring()?.catch_up().await?)
     }
 
@@ -83,7 +83,7 @@ impl PersonalData {
         let mut aliases = Vec::new();
         for alias in self.keyring()?.vault.aliases_of(&subject).await? {
             let retire = self.entities.entity::<Unique>(&alias).send(Retire(subject.clone()));
-            let is_retired = match retire.await {
+            let is_retired = match retire.internal().await {
                 Err(SendError::Invalid(Invalid::Closed { .. } | Invalid::Purged { .. })) => true,
                 sent => unless_rejected(sent)?.is_some(),
             };

@@ -155,9 +155,14 @@ impl Commit {
         self.id
     }
 
-    /// When its command was decided.
+    /// When its command was decided, by the app's clock.
     pub fn time(&self) -> Timestamp {
         self.time
+    }
+
+    /// The time of its events: the one that its command was given, or else its own.
+    pub(crate) fn happened_at(&self) -> Timestamp {
+        self.metadata().happened_at().unwrap_or(self.time)
     }
 
     /// By how much it raises its entity's version.

@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 
 use super::events;
 use crate::base::{Error, Obstacle, SendError};
-use crate::domain::Invalid;
+use crate::domain::{Denial, Invalid};
 
 /// Why a request failed: a status, and a JSON body with a fixed word in `error` and a sentence in
 /// `message`.
@@ -134,6 +134,10 @@ impl From<Obstacle> for Problem {
             Obstacle::TimedOut => Self::unavailable("timed_out", obstacle, Some(1)),
             // Another node, or this one after its restart, can answer.
             Obstacle::Stopped => Self::unavailable("stopped", obstacle, Some(1)),
+            Obstacle::AuthorizationFailed(cause) => {
+                tracing::warn!(cause, "a request's permissions could not be checked");
+                Self::unavailable("unavailable", "permissions cannot be checked just now", Some(1))
+            }
             Obstacle::OutOfTurn => Self::new(StatusCode::CONFLICT, "out_of_turn", obstacle),
         }
     }
@@ -147,6 +151,7 @@ impl From<Invalid> for Problem {
             }
             Invalid::Unstorable { .. } => return Self::internal("a value is unstorable", invalid),
             Invalid::Panicked { .. } => return Self::internal("the application panicked", invalid),
+            Invalid::Denied(denial) => return denial.clone().into(),
             Invalid::TooLarge { .. } => (StatusCode::PAYLOAD_TOO_LARGE, "too_large"),
             Invalid::Malformed { .. } => (StatusCode::BAD_REQUEST, "malformed"),
             Invalid::WrongVersion { .. } => (StatusCode::PRECONDITION_FAILED, "wrong_version"),
@@ -157,6 +162,25 @@ impl From<Invalid> for Problem {
             Invalid::Unknown { .. } => (StatusCode::NOT_FOUND, "unknown"),
         };
         Self::new(status, error, invalid)
+    }
+}
+
+/// So that a route which only reads can make the same check as the app's hook.
+impl From<Denial> for Problem {
+    fn from(denial: Denial) -> Self {
+        if denial.is_failure {
+            return Obstacle::AuthorizationFailed(denial.to_string()).into();
+        }
+        let (status, error) = denial.response.as_deref().copied().unwrap_or((403, "denied"));
+        Self::new(StatusCode::from_u16(status).unwrap_or(StatusCode::FORBIDDEN), error, denial)
+    }
+}
+
+impl Denial {
+    /// Has its [`Problem`] answer with this status and word, in place of 403 and `denied`.
+    pub fn with_status(mut self, status: StatusCode, error: &'static str) -> Self {
+        self.response = Some(Box::new((status.as_u16(), error)));
+        self
     }
 }
 

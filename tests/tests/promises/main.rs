@@ -1,6 +1,7 @@
 //! One module for each promise. They share a binary, because linking is slow.
 
 mod abandoned_reads;
+mod authorization;
 mod backups;
 mod bad_disks;
 mod bookmarks;
@@ -18,17 +19,21 @@ mod folders;
 mod formats;
 mod gaps;
 mod handlers;
+mod imported_history;
 mod keys;
 #[cfg(any(feature = "postgres", feature = "nats"))]
 mod loads;
 #[cfg(feature = "nats")]
 mod nats;
 mod observability;
+#[cfg(feature = "opentelemetry")]
+mod opentelemetry;
 mod personal;
 #[cfg(feature = "postgres")]
 mod postgres;
 mod processors;
 mod program;
+mod propagation;
 #[cfg(all(feature = "postgres", feature = "nats"))]
 mod purged_space;
 mod purges;

@@ -91,7 +91,8 @@ impl Machine {
             Part { id, state: &**state, version, is_closed, effects }
         });
         let keeps_key = options.key.is_some();
-        if !body.transact(Parts::new(&mut parts, &named.lengths, now, metadata))? {
+        let happened_at = options.happened_at().unwrap_or(now);
+        if !body.transact(Parts::new(&mut parts, &named.lengths, happened_at, metadata))? {
             effects.fill_with(|| None);
         }
 

@@ -17,6 +17,7 @@ use ractor::{ActorCell, ActorId, ActorRef, ActorRuntime, ActorStatus};
 use tokio::sync::oneshot;
 
 use super::actor::{EntityActor, Message};
+use super::authorization::Authorizer;
 use super::budget::Budget;
 use super::cache::Cache;
 use super::coordinator::{self, Inbox};
@@ -50,6 +51,7 @@ pub(super) struct Shared {
     pub permits: Permits,
     /// It is there if the app has personal values.
     pub keyring: Option<Arc<Keyring>>,
+    pub authorizer: Option<Arc<Authorizer>>,
     pub coordinator: Inbox,
     /// Whether the store can store them.
     pub has_transactions: bool,

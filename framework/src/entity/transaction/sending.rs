@@ -13,7 +13,7 @@ use tokio::time::Instant;
 use super::body::{Closure, OutcomeCodec, Transacted, receipt};
 use super::{IntoParticipants, Names, Participants, Rejected, TransactionReceipt};
 use crate::base::{SendError, deadline_after};
-use crate::domain::{EntityKey, Evolve, Invalid, Metadata, limits};
+use crate::domain::{EntityKey, Evolve, Invalid, Metadata, Timestamp, limits};
 use crate::entity::call::{Address, Outgoing};
 use crate::entity::directory::Shared;
 use crate::entity::keys::{Cause, CommandKey};
@@ -115,12 +115,18 @@ impl<P: Participants, F, Reply> Transaction<P, F, Reply> {
 
     /// Adds an entry to the metadata of each of its commits.
     pub fn metadata(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
-        self.metadata_mut().entries.insert(name.into(), value.into());
+        self.untyped.options.add_metadata(name.into(), value.into());
+        self
+    }
+
+    /// Says when the transaction [happened](crate::Sending::happened_at).
+    pub fn happened_at(mut self, time: impl Into<Timestamp>) -> Self {
+        self.untyped.options.set_happened_at(time.into());
         self
     }
 
     pub(crate) fn metadata_mut(&mut self) -> &mut Metadata {
-        self.untyped.options.metadata.get_or_insert_default()
+        self.untyped.options.metadata_mut()
     }
 
     /// Replaces the app's [timeout](crate::Builder::timeout) for this transaction.

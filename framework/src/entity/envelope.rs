@@ -1,0 +1,68 @@
+//! A command as an authorization hook sees it.
+
+use std::fmt;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use super::job::Job;
+use crate::domain::{EntityKey, Metadata};
+
+/// A command or a transaction that waits to be [authorized](crate::Builder::authorize).
+pub struct Envelope {
+    entities: Vec<EntityKey>,
+    metadata: Metadata,
+    handler: Option<String>,
+    /// The lock makes it `Sync`, which a command need not be.
+    job: Lent,
+}
+
+/// A job that a hook may look at, until its sender takes it back.
+pub(super) type Lent = Arc<Mutex<Option<Job>>>;
+
+impl Envelope {
+    pub(super) fn new(entity: &EntityKey, job: Job) -> (Self, Lent) {
+        let options = &job.request.options;
+        let entities = match options.participants() {
+            [] => vec![entity.clone()],
+            all => all.iter().map(|address| address.key.clone()).collect(),
+        };
+        let metadata = options.metadata.as_deref().cloned().unwrap_or_default();
+        let cause = options.key.as_ref().and_then(|key| key.cause.as_ref());
+        let handler = cause.map(|cause| cause.handler.to_string());
+        let job = Arc::new(Mutex::new(Some(job)));
+        (Self { entities, metadata, handler, job: job.clone() }, job)
+    }
+
+    /// The entity that it is sent to, or all of a transaction's participants.
+    pub fn entities(&self) -> &[EntityKey] {
+        &self.entities
+    }
+
+    /// Its metadata.
+    pub fn metadata(&self) -> &Metadata {
+        &self.metadata
+    }
+
+    /// The handler that sends it, if one does. A handler that was renamed goes by its first name.
+    pub fn handler(&self) -> Option<&str> {
+        self.handler.as_deref()
+    }
+
+    /// Looks at the command, if it is a `C`.
+    ///
+    /// For a transaction it is always `None`, since its commands are not known until it runs.
+    pub fn command<C: 'static, T>(&self, look: impl FnOnce(&C) -> T) -> Option<T> {
+        self.job.lock().as_ref()?.request.body.command()?.downcast_ref().map(look)
+    }
+}
+
+impl fmt::Debug for Envelope {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Envelope")
+            .field("entities", &self.entities)
+            .field("metadata", &self.metadata)
+            .field("handler", &self.handler)
+            .finish_non_exhaustive()
+    }
+}
