@@ -1,6 +1,5 @@
 use std::time::Duration;
 
-use evenfold::testing::Given;
 use evenfold::{
     App, Batch, Context, Decide, Decision, Delivery, Error, Fact, Invalid, Project, Projection,
     Route, Row, SendError, emit,
@@ -11,9 +10,9 @@ use crate::entities::{Account, AccountEvent, Deposit};
 
 async fn purging(batch: &Batch) -> crate::Outcome {
     // block 1
+    // block 4
     // block 5
     // block 6
-    // block 7
     Ok(())
 }
 
@@ -24,12 +23,7 @@ async fn in_a_handler(delivery: &Delivery) -> crate::Outcome {
     Ok(())
 }
 
-#[test]
-fn testing() {
-    // block 4
-}
-
-// block 8
+// block 7
 
 impl Route<Account> for DepositsByDay {
     fn keys(_: &Fact<Account>) -> Vec<u32> {

@@ -1,16 +1,6 @@
 use evenfold::{Event, Upcaster};
 use serde::{Deserialize, Serialize};
 
-#[derive(Deserialize)]
-struct InEuros {
-    euros: u64,
-}
-
-#[derive(Serialize, Deserialize)]
-struct InCents {
-    cents: u64,
-}
-
 #[derive(Clone, Serialize, Deserialize)]
 struct Money {
     cents: u64,
@@ -23,7 +13,14 @@ impl Money {
     }
 }
 
-// block 1
+// block 2
+
+mod renamed {
+    use evenfold::Event;
+    use serde::{Deserialize, Serialize};
+
+    // block 1
+}
 
 mod splitting {
     use evenfold::testing::Given;
@@ -52,7 +49,7 @@ mod splitting {
         }
     }
 
-    // block 2
+    // block 3
 }
 
 mod revisions {
@@ -78,5 +75,5 @@ mod revisions {
         fn evolve(&mut self, _: &HoldEvent) {}
     }
 
-    // block 3
+    // block 4
 }

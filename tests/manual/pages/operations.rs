@@ -1,7 +1,1 @@
-mod status {
-    // block 1
-}
-
-mod console {
-    // block 2
-}
+// block 1

@@ -6,7 +6,7 @@ use evenfold::{Aggregate, App, Context, Decide, Decision, Event, Evolve, emit};
 use evenfold::{Delivery, Fact, Handle, HandlerError, Project, Projection, Row, async_trait};
 use serde::{Deserialize, Serialize};
 
-// block 1
+// block 2
 
 #[derive(Default, Clone, PartialEq, Serialize, Deserialize, Projection)]
 #[projection(name = "profile", from = User)]
@@ -22,11 +22,14 @@ impl Project<User> for Profile {
 }
 
 async fn in_a_service(live: Live) -> crate::Outcome {
-    // block 2
     // block 3
     // block 4
     // block 5
-    // block 7
+    // block 1
+    // block 6
+    // block 8
+    // block 9
+    // block 10
     Ok(())
 }
 
@@ -38,9 +41,9 @@ impl MailingList {
     }
 }
 
-// block 6
+// block 7
 
 #[test]
 fn testing() {
-    // block 8
+    // block 11
 }

@@ -1,4 +1,5 @@
 use axum::extract::{Json, Path, State};
+use axum::http::StatusCode;
 use axum::routing::{get, post};
 use axum::{Router, response::IntoResponse};
 use evenfold::App;
@@ -8,21 +9,19 @@ use crate::entities::{Account, Deposit};
 use crate::views::Statement;
 
 // block 1
+// block 2
 
 async fn serve(
     app: App,
     listener: TcpListener,
     signal: impl Future<Output = ()> + Send + 'static,
 ) -> crate::Outcome {
-    let routes = Router::new()
-        .route("/{id}", post(deposit).get(statement))
-        .route("/{id}/watch", get(watch))
-        .with_state(app.clone());
-    // block 2
+    let routes = routes(app.clone());
+    // block 3
     Ok(())
 }
 
 fn allow(routes: Router) -> Result<Router, evenfold::Invalid> {
-    // block 3
+    // block 4
     Ok(routes)
 }

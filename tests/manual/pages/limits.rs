@@ -1,0 +1,3 @@
+fn checking(id: &str) {
+    // block 1
+}

@@ -1,0 +1,5 @@
+use evenfold::{App, Recorded};
+
+fn resuming(app: &App, commit: &Recorded) {
+    // block 1
+}

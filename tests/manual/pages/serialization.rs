@@ -1,0 +1,4 @@
+use evenfold::Event;
+use serde::{Deserialize, Serialize};
+
+// block 1
