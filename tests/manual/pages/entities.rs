@@ -1,22 +1,27 @@
+use std::time::Duration;
+
 use evenfold::{Aggregate, App, Context, Decide, Decision, Event, Evolve, Id, emit};
 use serde::{Deserialize, Serialize};
 
 // block 1
 // block 2
 
-async fn commands_and_reads(request_id: &str) -> crate::Outcome {
+async fn using() -> crate::Outcome {
     // block 3
     Ok(())
 }
 
-#[test]
-fn testing() {
-    // block 4
+// block 4
+// block 5
+// block 6
+
+fn memory() {
+    // block 7
 }
 
 // The rest is for the other pages, which go on with this account.
 
-#[derive(Clone)]
+#[derive(Clone, Serialize)]
 pub struct Deposit(pub u64);
 
 impl Decide<Deposit> for Account {

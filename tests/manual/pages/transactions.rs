@@ -1,6 +1,6 @@
 use evenfold::{App, Delivery, Fact, RejectedBy, SendError};
 
-use crate::entities::{Account, AccountEvent, Deposit, Withdraw};
+use crate::entities::{Account, Deposit, Withdraw};
 
 async fn transactions(app: App, request_id: &str) -> crate::Outcome {
     // block 1
@@ -12,9 +12,4 @@ async fn transactions(app: App, request_id: &str) -> crate::Outcome {
 async fn in_a_handler(fact: &Fact<'_, Account>, delivery: &Delivery) -> crate::Outcome {
     // block 3
     Ok(())
-}
-
-#[test]
-fn testing() {
-    // block 5
 }

@@ -1,5 +1,4 @@
-use evenfold::{App, Fact, Index, Page, Project, Projection, Route, Row, Timestamp, View};
-use futures::StreamExt;
+use evenfold::{Aggregate, App, Event, Evolve, Fact, Project, Projection, Route, Row, View};
 use serde::{Deserialize, Serialize};
 
 use crate::entities::{Account, AccountEvent};
@@ -11,43 +10,53 @@ async fn opening() -> crate::Outcome {
     Ok(())
 }
 
-#[test]
-fn testing() {
-    // block 3
+#[derive(Clone, Serialize, Deserialize, Event)]
+pub enum OrderEvent {
+    Placed { country: String, total: u64 },
+    Shipped,
 }
 
-async fn queries(statements: View<Statement>) -> crate::Outcome {
-    // block 4
+#[derive(Default, Clone, Serialize, Deserialize, Aggregate)]
+#[aggregate(name = "order", event = OrderEvent)]
+pub struct Order;
+
+impl Evolve for Order {
+    fn evolve(&mut self, _: &OrderEvent) {}
+}
+
+// block 3
+
+#[derive(Clone, Serialize, Deserialize, Event)]
+pub enum MemberEvent {
+    Joined,
+}
+
+// block 4
+
+impl Evolve for Member {
+    fn evolve(&mut self, _: &MemberEvent) {}
+}
+
+async fn mirror() -> crate::Outcome {
+    // block 5
     Ok(())
 }
 
-// block 5
+// block 6
 
-impl Project<Account> for Holder {
-    fn project(row: &mut Row<Self>, fact: &Fact<Account>) {
-        row.since = fact.time;
-    }
+async fn rebuilding(statements: View<Statement>) -> crate::Outcome {
+    // block 7
+    Ok(())
 }
 
 type Case = Account;
 
-// block 6
-
-impl Project<Case> for Ticket {
-    fn project(_: &mut Row<Self>, _: &Fact<Case>) {}
-}
-
-async fn live(tickets: View<Ticket>, redraw: fn(&Page<Ticket>)) -> crate::Outcome {
-    // block 7
-    // block 8
-    // block 9
-    Ok(())
-}
-
-// block 10
+// block 8
 
 impl Project<Case> for Replies {
     fn project(_: &mut Row<Self>, _: &Fact<Case>) {}
 }
 
-// block 11
+async fn status(app: App) {
+    // block 9
+}

@@ -1,0 +1,80 @@
+use std::time::Duration;
+
+use evenfold::{Aggregate, App, Context, Decide, Decision, Event, Evolve, SendError, emit};
+use evenfold::{Delivery, Fact, Handle, Handler, HandlerError, Start};
+use serde::{Deserialize, Serialize};
+
+use crate::entities::{Account, AccountEvent, Withdraw};
+
+struct Mailer;
+
+impl Mailer {
+    async fn send_statement(&self, account: &str, key: String) -> Result<(), HandlerError> {
+        Ok(())
+    }
+}
+
+// block 1
+
+async fn opening(mailer: Mailer) -> crate::Outcome {
+    // block 2
+    Ok(())
+}
+
+struct Webhooks;
+
+impl Webhooks {
+    async fn post(&self, event: &AccountEvent) -> Result<(), HandlerError> {
+        Ok(())
+    }
+}
+
+fn customer_of(account: &str) -> String {
+    account.split('/').take(1).collect()
+}
+
+// block 3
+
+#[derive(Clone, Serialize, Deserialize, Event)]
+enum OrderEvent {
+    Placed { payer: String, price: u64 },
+    Settled { paid: bool },
+}
+
+#[derive(Default, Clone, Serialize, Deserialize, Aggregate)]
+#[aggregate(name = "order", event = OrderEvent)]
+struct Order;
+
+impl Evolve for Order {
+    fn evolve(&mut self, _: &OrderEvent) {}
+}
+
+#[derive(Clone)]
+struct Settle {
+    paid: bool,
+}
+
+impl Decide<Settle> for Order {
+    type Reply = ();
+
+    fn decide(&self, &Settle { paid }: &Settle, _: &Context<Self>) -> Decision<Self> {
+        Ok(emit(OrderEvent::Settled { paid }))
+    }
+}
+
+struct Checkout;
+
+// block 4
+
+fn retries(mailer: Mailer) {
+    // block 5
+}
+
+async fn dead_letters(app: App) -> crate::Outcome {
+    // block 6
+    Ok(())
+}
+
+async fn stuck_deliveries(app: App) {
+    // block 7
+}
