@@ -1,6 +1,11 @@
 use evenfold::{App, store::Location};
 
-async fn backup_and_restore(app: App) -> crate::Outcome {
+async fn back_up(app: App) -> crate::Outcome {
     // block 1
+    Ok(())
+}
+
+async fn restore() -> crate::Outcome {
+    // block 2
     Ok(())
 }
