@@ -1,5 +1,6 @@
 //! A helpdesk: tickets that move between teams, fall overdue, and send a mail when they close.
 
+mod checks;
 pub mod lists;
 pub mod mail;
 pub mod master_key;
@@ -21,6 +22,7 @@ pub fn helpdesk(outbox: Outbox, key: MasterKey) -> Builder {
     let mail = Handler::new("mail", Start::Now, outbox).on_failure(OnFailure::Park);
     App::builder()
         .master_key(key)
+        .authorize(checks::authorize)
         .aggregate::<Person>()
         .aggregate::<Ticket>()
         .projection::<Person>()

@@ -6,12 +6,13 @@ use axum::response::IntoResponse;
 use axum::routing::{get, post, put};
 use axum::{Json, Router};
 use evenfold::web::{Conditions, Problem};
-use evenfold::{App, Cursor};
+use evenfold::{App, Cursor, Decide};
 use serde::Deserialize;
 
+use crate::checks::must_exist;
 use crate::lists;
 use crate::person::{Person, PersonId, Register};
-use crate::ticket::{Assign, Close, Move, Open, Team, Ticket};
+use crate::ticket::{Assign, Close, Move, Open, Refusal, Team, Ticket};
 
 pub fn routes(app: App) -> Router {
     Router::new()
@@ -19,10 +20,10 @@ pub fn routes(app: App) -> Router {
         .route("/people/{id}/data", get(held_about))
         .route("/people/{id}/tickets", get(of_assignee))
         .route("/teams/{team}/tickets", get(of_team))
-        .route("/tickets/{id}", put(open))
-        .route("/tickets/{id}/assignee", put(assign))
-        .route("/tickets/{id}/team", put(move_to))
-        .route("/tickets/{id}/close", post(close))
+        .route("/tickets/{id}", put(send::<Open>))
+        .route("/tickets/{id}/assignee", put(send::<Assign>))
+        .route("/tickets/{id}/team", put(send::<Move>))
+        .route("/tickets/{id}/close", post(send::<Close>))
         .with_state(app)
 }
 
@@ -46,42 +47,17 @@ async fn held_about(State(app): State<App>, Path(id): Path<PersonId>) -> impl In
     app.personal().held_about(id).await.map(Json)
 }
 
-async fn open(
+/// Sends the request's body to a ticket, as the command `C`.
+async fn send<C: Send + 'static>(
     State(app): State<App>,
     Path(id): Path<String>,
     conditions: Conditions,
-    Json(open): Json<Open>,
-) -> Result<impl IntoResponse, Problem> {
-    must_exist(&app, open.requester).await?;
-    Ok(app.entity::<Ticket>(id).send(open).under(conditions).await?)
-}
-
-async fn assign(
-    State(app): State<App>,
-    Path(id): Path<String>,
-    conditions: Conditions,
-    Json(assignee): Json<PersonId>,
-) -> Result<impl IntoResponse, Problem> {
-    must_exist(&app, assignee).await?;
-    Ok(app.entity::<Ticket>(id).send(Assign(assignee)).under(conditions).await?)
-}
-
-async fn move_to(
-    State(app): State<App>,
-    Path(id): Path<String>,
-    conditions: Conditions,
-    Json(team): Json<Team>,
-) -> impl IntoResponse {
-    app.entity::<Ticket>(id).send(Move(team)).under(conditions).await
-}
-
-async fn close(
-    State(app): State<App>,
-    Path(id): Path<String>,
-    conditions: Conditions,
-    Json(close): Json<Close>,
-) -> impl IntoResponse {
-    app.entity::<Ticket>(id).send(close).under(conditions).await
+    Json(command): Json<C>,
+) -> impl IntoResponse
+where
+    Ticket: Decide<C, Reply = (), Rejection = Refusal>,
+{
+    app.entity::<Ticket>(id).send(command).under(conditions).await
 }
 
 /// `?from=` takes the `next` of the page before.
@@ -104,14 +80,4 @@ async fn of_team(
     Query(Paging { from }): Query<Paging>,
 ) -> impl IntoResponse {
     lists::of_team(&app, team, from).await.map(Json)
-}
-
-/// A decision sees only its own entity, so this is checked before the command is sent. No number
-/// is ever removed, so it still holds when the command is decided.
-async fn must_exist(app: &App, id: PersonId) -> Result<(), Problem> {
-    if app.entity::<Person>(id).read(|_| ()).await?.version == 0 {
-        let message = format!("there is no person {id}");
-        return Err(Problem::new(StatusCode::UNPROCESSABLE_ENTITY, "no_person", message));
-    }
-    Ok(())
 }

@@ -108,6 +108,7 @@ impl Decide<Open> for Ticket {
     }
 }
 
+#[derive(Deserialize)]
 pub struct Assign(pub PersonId);
 
 impl Decide<Assign> for Ticket {
@@ -120,6 +121,7 @@ impl Decide<Assign> for Ticket {
 }
 
 /// Hands the ticket to another team. It loses its assignee, and keeps its deadline.
+#[derive(Deserialize)]
 pub struct Move(pub Team);
 
 impl Decide<Move> for Ticket {

@@ -5,7 +5,6 @@ use std::time::Duration;
 use evenfold::personal::Opened;
 use evenfold::store::Store;
 use evenfold::{App, Delivery, Fact, Handle, Handler, HandlerError, Start, async_trait};
-use evenfold_tests::wait::until;
 use helpdesk::lists::{self, List};
 use helpdesk::mail::Outbox;
 use helpdesk::person::Person;
@@ -59,8 +58,9 @@ async fn a_ticket_falls_overdue_at_its_deadline() {
     open(app, "mouse", false).await;
 
     clock.advance(Duration::from_hours(4));
-    until("the first is overdue", async || bos(app).await.tickets[0].listing.overdue).await;
-    assert!(!bos(app).await.tickets[1].listing.overdue);
+    app.settled().await.unwrap();
+    let overdue = Vec::from_iter(bos(app).await.tickets.iter().map(|line| line.listing.overdue));
+    assert_eq!(overdue, [true, false]);
 }
 
 #[tokio::test]

@@ -42,9 +42,9 @@ impl Desk {
         client
     }
 
-    /// The outbox, once the handler has met all that is stored.
+    /// The outbox, once nothing is left to do.
     pub async fn mails(&self) -> Vec<Value> {
-        self.app.handler("mail").caught_up().await.unwrap();
+        self.app.settled().await.unwrap();
         let people = std::fs::read_dir(&self.outbox).unwrap();
         let files = people.flat_map(|person| std::fs::read_dir(person.unwrap().path()).unwrap());
         let texts = files.map(|file| std::fs::read(file.unwrap().path()).unwrap());

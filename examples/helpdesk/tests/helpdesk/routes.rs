@@ -18,6 +18,7 @@ async fn a_ticket_is_opened_moved_assigned_listed_and_closed() {
     put("/people/3", json!({"name": "Cy", "email": "cy@example.com"})).ok();
     put("/tickets/bill", ticket.clone()).ok();
     put("/tickets/bill/team", json!("billing")).ok();
+    put("/tickets/bill/assignee", json!(4)).is(422, "no_person", "no person 4");
     put("/tickets/bill/assignee", json!(2)).ok();
 
     let line = json!({
