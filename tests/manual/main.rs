@@ -3,6 +3,8 @@
 // A block shows how to get a value, and seldom goes on to use it.
 #![allow(dead_code, unused_variables)]
 
+mod links;
+
 /// What a scaffold's function returns, so that its block can use `?`.
 type Outcome = Result<(), Box<dyn std::error::Error + Send + Sync>>;
 
