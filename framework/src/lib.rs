@@ -56,6 +56,8 @@ pub use entity::{
     RejectedAt, RejectedBy, Sending, Transaction, TransactionReceipt,
 };
 pub use evenfold_macros::{Aggregate, Event, Id, Key, Projection};
+#[cfg(feature = "sqlx")]
+pub use handler::SqlReadModel;
 pub use handler::{
     Batch, DeadLetter, Delivery, Handle, Handler, HandlerError, Processing, ReadModel, Start,
     Target,

@@ -11,6 +11,8 @@ mod program;
 mod reading;
 mod report;
 mod settled;
+#[cfg(feature = "sqlx")]
+mod sql;
 mod status;
 mod supervisor;
 mod validation;

@@ -19,6 +19,10 @@ mod read_model;
 mod running;
 mod settled;
 mod sink;
+#[cfg(feature = "sqlx")]
+mod sql;
+#[cfg(feature = "sqlx")]
+mod sql_checkpoint;
 mod window;
 
 pub use dead_letter::DeadLetter;
@@ -26,6 +30,8 @@ pub use declaration::{Handle, Handler, HandlerError, Start};
 pub use delivery::{Delivery, Target};
 pub use processing::Processing;
 pub use read_model::{Batch, ReadModel};
+#[cfg(feature = "sqlx")]
+pub use sql::SqlReadModel;
 
 #[cfg(feature = "cli")]
 pub(crate) use dead_letter::Resolution;
@@ -35,5 +41,7 @@ pub(crate) use needs::{HandlerNeeds, remove_marks};
 pub(crate) use provenance::Fed;
 pub(crate) use read_model::ReadModelDeclaration;
 pub(crate) use running::Running;
+#[cfg(feature = "sqlx")]
+pub(crate) use sql::Checkpointed;
 
 use declaration::explain;

@@ -44,6 +44,8 @@ mod sagas;
 mod segments;
 mod settled;
 mod simulation;
+#[cfg(feature = "sqlx")]
+mod sqlx;
 mod stores;
 mod strain;
 mod subscriptions;
