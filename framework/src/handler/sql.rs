@@ -20,7 +20,7 @@ use crate::journal::Commits;
 /// #[async_trait]
 /// impl SqlReadModel<Sqlite> for Activity {
 ///     fn select(&self, all: Commits) -> Commits {
-///         all.tagged("money")
+///         all.of::<Account>()
 ///     }
 ///
 ///     async fn apply(&self, sql: &mut SqliteConnection, batch: &Batch) -> Result<(), HandlerError> {
