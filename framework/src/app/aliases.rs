@@ -5,9 +5,9 @@
 //! nothing under it, so the store remembers those names and refuses it.
 
 use crate::base::OpenError;
-use crate::domain::{Invalid, encode_record};
+use crate::domain::Invalid;
 use crate::store::mark::ALIAS;
-use crate::store::{Marks, read_mark};
+use crate::store::{Marks, encode_record, read_mark};
 
 /// What a program calls an aggregate, a handler or a read model.
 pub(super) struct Named<'a> {

@@ -6,14 +6,14 @@ use serde::{Deserialize, Serialize};
 
 use super::format::{Base64, Text};
 use crate::base::Failure;
-use crate::domain::{EntityKey, Position, Slice, Slices, Timestamp, encode_record};
+use crate::domain::{EntityKey, Position, Slice, Slices, Timestamp};
 use crate::handler::{DeadLetter, Fed, Resolution};
 use crate::journal::Purges;
 use crate::store::mark::{
     ALIAS, APP, BOOKMARK, DEAD, DISCARDED, HANDLER, LEASE, MODEL, PROGRAM, PURGES, SELECTIONS,
     VAULT,
 };
-use crate::store::{Checkpoints, Marks, StoreError, StoreErrorKind, read_mark};
+use crate::store::{Checkpoints, Marks, StoreError, StoreErrorKind, encode_record, read_mark};
 
 /// How often marks are read again because dead letters changed meanwhile.
 const MOST_REREADS: usize = 5;

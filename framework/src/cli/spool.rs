@@ -12,8 +12,8 @@ use super::audit::Audit;
 use super::format::{Counts, Line, Record};
 use super::marks::Mark;
 use super::problem::Problem;
-use crate::domain::{EntityKey, decode_record, encode_record};
-use crate::store::{Stored, format};
+use crate::domain::EntityKey;
+use crate::store::{Stored, decode_record, encode_record, format};
 
 /// The largest commit stays below it, even if each of its bytes needs an escape.
 const LONGEST_LINE: usize = 16 * 1024 * 1024;

@@ -1,6 +1,6 @@
 //! How values become bytes.
 
-use bincode::config::{Configuration, Limit, LittleEndian, Varint, standard};
+use bincode::config::standard;
 use bincode::de::read::{Reader, SliceReader};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer, Serialize};
@@ -32,11 +32,6 @@ impl<T: DeserializeOwned> Seed<T> for Whole {
     fn read<'de, D: Deserializer<'de>>(self, from: D) -> Result<T, D::Error> {
         T::deserialize(from)
     }
-}
-
-/// The limit bounds what a damaged length can make the decoder allocate.
-const fn bincode_within<const BYTES: usize>() -> Configuration<LittleEndian, Varint, Limit<BYTES>> {
-    standard().with_limit()
 }
 
 /// One codec's code for one type.
@@ -127,8 +122,9 @@ impl Codec {
                 how.read(&mut from).and_then(|value| from.end().map(|()| value)).map_err(text)
             }
             Self::Bincode => {
-                // Bincode counts an integer at its full width, however short it was stored.
-                let config = bincode_within::<{ 8 * limits::SNAPSHOT }>();
+                // The limit bounds what a damaged length can make the decoder allocate. Bincode
+                // counts an integer at its full width, however short it was stored.
+                let config = standard().with_limit::<{ 8 * limits::SNAPSHOT }>();
                 let mut rest = SliceReader::new(bytes);
                 let mut from = bincode::serde::OwnedSerdeDecoder::from_reader(&mut rest, config);
                 let value = how.read(from.as_deserializer()).map_err(text)?;
@@ -143,39 +139,4 @@ impl Codec {
 
 fn text(error: impl ToString) -> String {
     error.to_string()
-}
-
-/// Encodes one of Evenfold's own records, whose layout the store's format version fixes.
-pub(crate) fn encode_record(record: &impl Serialize) -> Vec<u8> {
-    let mut out = Vec::new();
-    encode_record_into(record, &mut out);
-    out
-}
-
-pub(crate) fn encode_record_into<T: Serialize>(record: &T, out: &mut Vec<u8>) {
-    bincode::serde::encode_into_std_write(record, out, standard())
-        .expect("our records hold only what bincode encodes, and a vector takes every write");
-}
-
-/// Takes one of Evenfold's own records from the front of `bytes`, and gives what follows it.
-pub(crate) fn decode_record<T: DeserializeOwned>(bytes: &[u8]) -> Result<(T, &[u8]), String> {
-    let config = bincode_within::<{ 4 * limits::COMMIT }>();
-    let (record, used) = bincode::serde::borrow_decode_from_slice(bytes, config).map_err(text)?;
-    Ok((record, &bytes[used..]))
-}
-
-/// Puts a checksum before `body`.
-pub(crate) fn seal(body: &[&[u8]]) -> Vec<u8> {
-    let mut sealed = Vec::with_capacity(4 + body.iter().map(|part| part.len()).sum::<usize>());
-    sealed.extend([0; 4]);
-    body.iter().for_each(|part| sealed.extend_from_slice(part));
-    let checksum = crc32fast::hash(&sealed[4..]);
-    sealed[..4].copy_from_slice(&checksum.to_le_bytes());
-    sealed
-}
-
-/// The body of what [`seal`] made, if its checksum holds.
-pub(crate) fn unseal(sealed: &[u8]) -> Option<&[u8]> {
-    let (checksum, body) = sealed.split_first_chunk()?;
-    (crc32fast::hash(body).to_le_bytes() == *checksum).then_some(body)
 }

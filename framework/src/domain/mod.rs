@@ -43,7 +43,6 @@ pub use upcast::{Revision, Upcaster};
 pub use word::Word;
 
 pub(crate) use aggregate::encode_state;
-pub(crate) use codec::{decode_record, encode_record, encode_record_into, seal, unseal};
 pub(crate) use decision::TimerEffect;
 pub(crate) use index::IndexFn;
 pub(crate) use invalid::guarded;

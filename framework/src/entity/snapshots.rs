@@ -16,12 +16,9 @@ use tokio::sync::{mpsc, oneshot};
 
 use super::durable::{Durable, Snapshot, SystemState};
 use super::typed::AggregateType;
-use crate::domain::{
-    Codec, CommitId, Digest, EntityKey, Invalid, decode_record, encode_record, guarded, limits,
-    seal, unseal,
-};
+use crate::domain::{Codec, CommitId, Digest, EntityKey, Invalid, guarded, limits};
 use crate::journal::{Node, PartKind, Stamp, last_if_tombstone};
-use crate::store::StoreError;
+use crate::store::{StoreError, add_checksum, decode_record, encode_record, strip_checksum};
 
 /// The bytes of copies that may wait. An entity that finds the queue full tries again later.
 const MOST_QUEUED: usize = 32 * 1024 * 1024;
@@ -67,7 +64,7 @@ fn encode(
         codec: aggregate.codec,
         system_length: system.len() as u32,
     });
-    let snapshot = seal(&[&header, &origin, &system, &state.encode()?]);
+    let snapshot = add_checksum(&[&header, &origin, &system, &state.encode()?]);
     limits::check("the snapshot", snapshot.len(), limits::SNAPSHOT).map_err(|e| e.to_string())?;
     Ok(snapshot)
 }
@@ -79,7 +76,7 @@ pub(super) fn decode(
     bytes: &[u8],
 ) -> Result<Snapshot, String> {
     let decode_state = aggregate.decode_state.ok_or("the aggregate takes none")?;
-    let (header, rest): (Header, _) = decode_record(unseal(bytes).ok_or("it is damaged")?)?;
+    let (header, rest): (Header, _) = decode_record(strip_checksum(bytes).ok_or("it is damaged")?)?;
     let expected = (aggregate.snapshots.revision, aggregate.key_window as u64 | HAS_ORIGIN);
     if (header.revision, header.key_window | HAS_ORIGIN) != expected {
         return Err("it is of another revision".to_owned());

@@ -4,11 +4,11 @@
 use super::Declaration;
 use super::dead_letter::{DeadLetter, DiscardChange, LetterChange};
 use super::event::Offset;
-use crate::domain::{Position, Slices, Timestamp, encode_record};
+use crate::domain::{Position, Slices, Timestamp};
 use crate::journal::Node;
 use crate::processor::SinkError;
 use crate::store::mark::{DEAD, DISCARDED, HANDLER};
-use crate::store::{Checkpoints, Marks, StoreError, Swap, read_mark};
+use crate::store::{Checkpoints, Marks, StoreError, Swap, encode_record, read_mark};
 
 pub(super) struct HandlerMarks<'a> {
     marks: &'a dyn Marks,

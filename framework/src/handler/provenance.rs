@@ -5,11 +5,11 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::domain::{Position, encode_record};
+use crate::domain::Position;
 use crate::journal::{Bookmarks, Criteria, Node};
 use crate::processor::{Processor, SinkError};
 use crate::store::mark::MODEL;
-use crate::store::{StoreError, Swap, read_mark};
+use crate::store::{StoreError, Swap, encode_record, read_mark};
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Fed {

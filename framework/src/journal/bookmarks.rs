@@ -5,9 +5,9 @@ use std::fmt;
 use std::sync::Arc;
 
 use crate::base::Error;
-use crate::domain::{Position, encode_record, limits};
+use crate::domain::{Position, limits};
 use crate::store::mark::BOOKMARK;
-use crate::store::{Marks, Swap, read_mark};
+use crate::store::{Marks, Swap, encode_record, read_mark};
 
 /// Named positions, kept durably by the store. Resume from one with
 /// [`Commits::resume`](crate::Commits::resume).

@@ -8,7 +8,8 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use super::{Entry, Feed, Node, Selection};
 use crate::base::Error;
-use crate::domain::{Position, encode_record};
+use crate::domain::Position;
+use crate::store::encode_record;
 
 /// Tags and events are kept as hashes, so that any number of them that a program has fits in a mark.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]

@@ -11,9 +11,9 @@ use tokio::time::Instant;
 
 use super::{Node, Selection};
 use crate::base::Failure;
-use crate::domain::{EntityKey, Position, encode_record};
+use crate::domain::{EntityKey, Position};
 use crate::store::mark::PURGES;
-use crate::store::{Journal, Marks, Sharing, StoreError, Stored, Swap, read_mark};
+use crate::store::{Journal, Marks, Sharing, StoreError, Stored, Swap, encode_record, read_mark};
 
 /// Where each node has its own rows, the tail's follower trusts the record for this long. So a
 /// purge waits a little longer between raising a horizon and removing commits.

@@ -8,7 +8,8 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use crate::domain::{Position, decode_record, encode_record};
+use crate::domain::Position;
+use crate::store::{decode_record, encode_record};
 
 /// The computed tags of each event in a commit.
 pub(super) type Tags = Box<[Vec<String>]>;

@@ -6,9 +6,9 @@ use serde::{Deserialize, Serialize};
 use super::OpenVault;
 use super::records::{PROGRESS, decode};
 use crate::domain::personal::KeyName;
-use crate::domain::{CommitId, EntityKey, Position, encode_record};
+use crate::domain::{CommitId, EntityKey, Position};
 use crate::journal::Entry;
-use crate::store::{StoreError, StoreErrorKind, VaultChange};
+use crate::store::{StoreError, StoreErrorKind, VaultChange, encode_record};
 use crate::{Aggregate, Context, Decide, Decision, Event, Evolve, emit};
 
 /// The aggregate whose one entity has an event for each erasure. A handler, a read model or a

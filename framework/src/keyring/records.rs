@@ -24,8 +24,10 @@ use super::MasterKeys;
 use super::erasures::Progress;
 use super::master::Wrapped;
 use crate::domain::personal::{Cipher, KeyName, SubjectKey, random};
-use crate::domain::{decode_record, encode_record};
-use crate::store::{Store, StoreError, StoreErrorKind, Swap, VaultChange, VaultName, mark};
+use crate::store::{
+    Store, StoreError, StoreErrorKind, Swap, VaultChange, VaultName, decode_record, encode_record,
+    mark,
+};
 
 pub(super) const IDENTITY: VaultName = record(0, &[0; 15]);
 const SECRET: VaultName = record(1, &[0; 15]);

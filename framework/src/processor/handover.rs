@@ -10,10 +10,10 @@ use super::Processor;
 use super::heartbeat::{FailureDetector, mark_of};
 use super::leases::interval;
 use super::roster::{MOST_GENERATIONS, Precedence, Roster};
-use crate::domain::{Slices, encode_record};
+use crate::domain::Slices;
 use crate::journal::{Node, Selection};
 use crate::store::mark::SELECTIONS;
-use crate::store::{Sharing, StoreError, Swap, read_mark};
+use crate::store::{Sharing, StoreError, Swap, encode_record, read_mark};
 
 impl Processor {
     pub(super) fn precedence(&self) -> Precedence {

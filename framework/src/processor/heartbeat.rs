@@ -6,10 +6,9 @@ use std::time::{Duration, Instant};
 
 use foldhash::{HashMap, HashSet};
 
-use crate::domain::encode_record;
 use crate::journal::Node;
 use crate::store::mark::NODE_LEASE;
-use crate::store::{StoreError, Swap};
+use crate::store::{StoreError, Swap, encode_record};
 
 /// Each node's last beat, and when this node first saw it.
 pub(super) struct FailureDetector<Beat>(HashMap<u64, (Beat, Instant)>);

@@ -14,8 +14,7 @@ use tokio::sync::watch;
 use super::heartbeat::FailureDetector;
 use super::roster::{Precedence, Roster};
 use super::{Processor, ShardState};
-use crate::domain::encode_record;
-use crate::store::{StoreError, Swap};
+use crate::store::{StoreError, Swap, encode_record};
 
 /// What one renewal of the node's lease has found.
 pub(super) struct Round {

@@ -13,10 +13,10 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::Purger;
 use crate::base::Error;
-use crate::domain::{Position, encode_record};
+use crate::domain::Position;
 use crate::journal::Node;
 use crate::store::mark::NODE_ROWS;
-use crate::store::{Sharing, StoreError, Swap, read_mark};
+use crate::store::{Sharing, StoreError, Swap, encode_record, read_mark};
 use crate::view::{TableNeed, table_needs};
 
 /// The shortest and the longest pause between two of a node's reports.

@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
+use super::framing::{decode_record, encode_record};
 use super::{StoreError, StoreErrorKind};
-use crate::domain::{Position, Slice, Slices, decode_record, encode_record};
+use crate::domain::{Position, Slice, Slices};
 
 /// A position for every slice. The default has all at the start. Clones are cheap.
 #[derive(Debug, Clone, PartialEq, Eq)]

@@ -7,10 +7,11 @@ use serde::de::{SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize};
 use smallvec::SmallVec;
 
+use super::framing::{decode_record, encode_record_into};
 use super::{StoreError, StoreErrorKind};
 use crate::domain::{
     Aggregate, Codec, CommitId, EntityKey, Invalid, Metadata, Position, Timestamp, ValueCodec,
-    decode_record, encode_record_into, guarded, limits,
+    guarded, limits,
 };
 
 /// All that one command stored. To a store it is bytes with an id, a time and a count of events.

@@ -3,8 +3,8 @@
 use async_trait::async_trait;
 use serde::de::DeserializeOwned;
 
+use super::framing::decode_record;
 use super::{StoreError, StoreErrorKind};
-use crate::domain::decode_record;
 
 /// Small, durable, named values, changed by compare-and-swap.
 ///

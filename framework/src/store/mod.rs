@@ -11,6 +11,7 @@ mod detached;
 mod embedded;
 mod error;
 pub(crate) mod format;
+mod framing;
 mod journal;
 mod load;
 mod location;
@@ -49,6 +50,9 @@ pub use vault::{Vault, VaultChange, VaultName, VaultPage};
 
 pub(crate) use commit::{EventRecord, Keyed, KeyedOutcome, TimerChange, TimerRecord};
 pub(crate) use detached::detach;
+pub(crate) use framing::{
+    add_checksum, decode_record, encode_record, encode_record_into, strip_checksum,
+};
 #[cfg(feature = "cli")]
 pub(crate) use location::{as_folder, is_address};
 pub(crate) use marks::{mark, read_mark};

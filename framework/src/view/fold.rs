@@ -9,10 +9,10 @@ use super::row::{self, AnyRow, Decode, Folded, typed_mut};
 use crate::base::Failure;
 use crate::domain::{
     Codec, Evolve, IndexFn, Invalid, Key, OnFailure, Pack, Project, Projection, Sources, Trace,
-    decode_record, encode_record_into, guarded, limits, pack, trace,
+    guarded, limits, pack, trace,
 };
 use crate::journal::{Entry, Schema, Selection};
-use crate::store::IndexEntry;
+use crate::store::{IndexEntry, decode_record, encode_record_into};
 
 /// How the items of one aggregate's commits reach a projection's rows.
 #[derive(Clone, Copy)]

@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use super::fold::Fold;
 use super::shape::{Description, Example, Origin, Shape};
-use crate::domain::{Codec, Digest, Position, decode_record};
+use crate::domain::{Codec, Digest, Position};
 use crate::journal::Stamp;
-use crate::store::{Hit, Rows, Scan, StoreError, Table, TableId};
+use crate::store::{Hit, Rows, Scan, StoreError, Table, TableId, decode_record};
 
 /// How many rows are read from each end of a table whose stamp does not settle the matter.
 const SAMPLE: usize = 128;

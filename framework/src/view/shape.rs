@@ -4,9 +4,9 @@ use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::fold::Fold;
-use crate::domain::{Outline, Position, decode_record, encode_record, encode_record_into};
+use crate::domain::{Outline, Position};
 use crate::journal::{Part, PartKind};
-use crate::store::Table;
+use crate::store::{Table, decode_record, encode_record, encode_record_into};
 
 /// What format 1 records of a projection. [`part_of`] has all that changes its rows.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]

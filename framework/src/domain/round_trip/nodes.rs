@@ -1,10 +1,11 @@
 //! A value's parts as a tree, which is built only to explain a failure.
 
 use foldhash::HashSet;
+use serde::Serialize;
 
 use super::digest::Digest;
 use super::tokens::{Group, Listener, Token, Tokenize, Tokens};
-use crate::domain::{Codec, encode_record};
+use crate::domain::Codec;
 
 /// The names that lead to a part of a value.
 pub(super) type Path = Vec<String>;
@@ -198,18 +199,22 @@ impl Listener for Builder {
 }
 
 fn size_in_bincode(token: Token) -> usize {
-    let length = |length: usize| encode_record(&length).len();
     match token {
         Token::None | Token::Bool(_) | Token::Open(Group::Some) => 1,
         Token::Unsigned(_, 1) | Token::Signed(_, 1) => 1,
-        Token::Unsigned(number, _) => encode_record(&number).len(),
-        Token::Signed(number, _) => encode_record(&number).len(),
+        Token::Unsigned(number, _) => size_of_number(number),
+        Token::Signed(number, _) => size_of_number(number),
         Token::Float(_, size) => size.into(),
         Token::Char(letter) => letter.len_utf8(),
-        Token::Text(text) => length(text.len()) + text.len(),
-        Token::Bytes(bytes) => length(bytes.len()) + bytes.len(),
-        Token::Open(Group::List(Some(count), _) | Group::Map(Some(count))) => length(count),
-        Token::Open(Group::Variant(index, _)) => encode_record(&index).len(),
+        Token::Text(text) => size_of_number(text.len()) + text.len(),
+        Token::Bytes(bytes) => size_of_number(bytes.len()) + bytes.len(),
+        Token::Open(Group::List(Some(count), _) | Group::Map(Some(count))) => size_of_number(count),
+        Token::Open(Group::Variant(index, _)) => size_of_number(index),
         _ => 0,
     }
+}
+
+fn size_of_number(number: impl Serialize) -> usize {
+    bincode::serde::encode_to_vec(number, bincode::config::standard())
+        .map_or(0, |bytes| bytes.len())
 }

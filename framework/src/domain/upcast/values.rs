@@ -12,6 +12,8 @@
 
 use std::fmt;
 
+use bincode::config::standard;
+use bincode::serde::{decode_from_slice, encode_to_vec};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -19,7 +21,7 @@ use super::Upcaster;
 use super::pass::Pass;
 use super::upcaster::Output;
 use crate::domain::codec::Encoder;
-use crate::domain::{Aggregate, Codec, Invalid, decode_record, encode_record};
+use crate::domain::{Aggregate, Codec, Invalid};
 
 const ENVELOPE: u8 = 0xC1;
 
@@ -65,7 +67,7 @@ impl Revision {
     }
 
     /// Brings a value up to this revision, and gives it to `read` unless it is dropped.
-    fn upcast(self, stored: Unsealed, read: &mut Read) -> Result<(), String> {
+    fn upcast(self, stored: RevisedValue, read: &mut Read) -> Result<(), String> {
         let upcasters = self.upcasters()?;
         Pass::run(&mut |pass| {
             let (mut revision, mut codec, mut bytes) = (stored.0, stored.1, stored.2.to_vec());
@@ -104,7 +106,7 @@ pub(crate) fn check_revisions<A: Aggregate>() -> Result<(), String> {
 
 type Read<'a> = dyn FnMut(&mut Pass, Codec, &[u8]) -> Result<(), String> + 'a;
 /// A value's revision, codec and bytes.
-type Unsealed<'a> = (u16, Codec, &'a [u8]);
+type RevisedValue<'a> = (u16, Codec, &'a [u8]);
 
 /// A value as its record holds it.
 pub(crate) struct Encoded {
@@ -117,22 +119,24 @@ impl Encoded {
         if revision == 1 {
             return Self { codec, bytes };
         }
-        let bytes = [&[ENVELOPE][..], &encode_record(&(revision, codec)), &bytes].concat();
+        let header = encode_to_vec((revision, codec), standard()).expect("bincode encodes both");
+        let bytes = [&[ENVELOPE][..], &header, &bytes].concat();
         Self { codec: Codec::MessagePack, bytes }
     }
 }
 
-fn unseal(codec: Codec, bytes: &[u8]) -> Result<Unsealed<'_>, String> {
+fn open_envelope(codec: Codec, bytes: &[u8]) -> Result<RevisedValue<'_>, String> {
     let (Codec::MessagePack, [ENVELOPE, rest @ ..]) = (codec, bytes) else {
         return Ok((1, codec, bytes));
     };
-    let ((revision, codec), value) = decode_record(rest)?;
-    Ok((revision, codec, value))
+    let ((revision, codec), used) =
+        decode_from_slice(rest, standard()).map_err(|error| error.to_string())?;
+    Ok((revision, codec, &rest[used..]))
 }
 
 /// A stored value out of its envelope, if it has one.
 pub(crate) fn without_revision(codec: Codec, bytes: &[u8]) -> (Codec, &[u8]) {
-    unseal(codec, bytes).map_or((codec, bytes), |(_, codec, value)| (codec, value))
+    open_envelope(codec, bytes).map_or((codec, bytes), |(_, codec, value)| (codec, value))
 }
 
 /// Stores and reads one type of timer, reply or rejection.
@@ -141,12 +145,13 @@ pub(crate) fn without_revision(codec: Codec, bytes: &[u8]) -> (Codec, &[u8]) {
 pub(crate) struct ValueCodec<T> {
     encoder: Encoder<T>,
     revision: Revision,
-    upcast: fn(Revision, Unsealed) -> Result<Option<T>, String>,
+    upcast: fn(Revision, RevisedValue) -> Result<Option<T>, String>,
 }
 
 impl<T: Serialize + DeserializeOwned> ValueCodec<T> {
     pub const fn new(codec: Codec, revision: Revision) -> Self {
-        let upcast: fn(Revision, Unsealed) -> Result<Option<T>, String> = match revision.number {
+        let upcast: fn(Revision, RevisedValue) -> Result<Option<T>, String> = match revision.number
+        {
             1 => |revision, stored| Err(revision.lacks_upcaster(stored.0)),
             _ => |revision, stored| {
                 let mut value = None;
@@ -167,7 +172,7 @@ impl<T: Serialize + DeserializeOwned> ValueCodec<T> {
 
     /// Gives `None` if an upcaster drops the value.
     pub fn decode(&self, codec: Codec, bytes: &[u8]) -> Result<Option<T>, String> {
-        match unseal(codec, bytes)? {
+        match open_envelope(codec, bytes)? {
             (revision, codec, bytes) if revision == self.revision.number => {
                 Ok(Some(codec.decode(bytes)?))
             }

@@ -4,8 +4,9 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::engine::{Folder, LogEngine};
+use super::errors::damaged;
 use super::log::{Cut, Log, Shared};
-use super::{damaged, upgrade};
+use super::upgrade;
 use crate::domain::Position;
 use crate::store::StoreError;
 

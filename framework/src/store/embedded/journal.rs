@@ -7,9 +7,11 @@ use async_trait::async_trait;
 use futures::future::join_all;
 use tokio::sync::{Semaphore, oneshot};
 
+use super::errors::closed;
 use super::log::{Encoded, Log, Reader, Shared, Work, marks};
+use super::threads::blocking;
 use super::vault::FileVault;
-use super::{LogEngine, backup, blocking, closed};
+use super::{LogEngine, backup};
 use crate::domain::{EntityKey, Position, Timestamp};
 use crate::store::StoreErrorKind::Unusable;
 use crate::store::{

@@ -6,10 +6,12 @@
 mod backup;
 mod derived;
 mod engine;
+mod errors;
 mod journal;
 mod keys;
 mod log;
 mod rows;
+mod threads;
 mod upgrade;
 mod vault;
 
@@ -27,12 +29,10 @@ use self::engine::{Folder, Memory};
 use self::journal::LogJournal;
 use self::log::Log;
 use self::rows::Tables;
+use self::threads::blocking;
 use self::vault::{FileVault, MemoryVault};
-use super::{Sharing, Snapshots, Store, StoreError, StoreErrorKind};
-use crate::domain::{EntityKey, seal, unseal};
-
-/// What to do about a log that has lost what it once held.
-const REMEDY: &str = "restore a backup, or remove the `witness` file to accept the loss";
+use super::{Sharing, Snapshots, Store, StoreError};
+use crate::domain::EntityKey;
 
 impl Store {
     /// A store that keeps everything in memory, in the embedded layout.
@@ -152,38 +152,4 @@ impl Snapshots for Derived {
         }
         Ok(())
     }
-}
-
-/// Runs `work` off the async workers. Every call into an engine goes through here or a thread.
-async fn blocking<T: Send + 'static>(
-    work: impl FnOnce() -> Result<T, StoreError> + Send + 'static,
-) -> Result<T, StoreError> {
-    tokio::task::spawn_blocking(work)
-        .await
-        .map_err(|error| StoreErrorKind::Closed.because(error))?
-}
-
-fn closed() -> StoreError {
-    StoreErrorKind::Closed.because("the store is closed")
-}
-
-fn damaged(message: impl std::fmt::Display) -> StoreError {
-    StoreErrorKind::Damaged.because(message)
-}
-
-fn seal_record(record: &impl serde::Serialize) -> Vec<u8> {
-    seal(&[&crate::domain::encode_record(record)])
-}
-
-fn unseal_record<T: serde::de::DeserializeOwned>(sealed: &[u8]) -> Option<T> {
-    crate::domain::decode_record(unseal(sealed)?).ok().map(|(record, _)| record)
-}
-
-fn spawn_thread(
-    name: &str,
-    run: impl FnOnce() + Send + 'static,
-) -> Result<std::thread::JoinHandle<()>, StoreError> {
-    std::thread::Builder::new().name(name.to_owned()).spawn(run).map_err(|error| {
-        StoreErrorKind::Unavailable.because(format_args!("cannot start a thread: {error}"))
-    })
 }

@@ -8,8 +8,10 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use super::derived::{Derived, SCAN_BYTES, Snapshot, starting_with};
-use super::{blocking, damaged, keys};
-use crate::domain::{decode_record, encode_record};
+use super::errors::{damaged, decode_stored};
+use super::keys;
+use super::threads::blocking;
+use crate::store::framing::encode_record;
 use crate::store::{
     Advance, Checkpoints, Fetched, Frozen, Hit, Rows, Scan, StoreError, Swap, Table, TableId,
     TableSpec,
@@ -29,23 +31,21 @@ struct Catalog {
     uncleared: Vec<TableId>,
 }
 
-fn record<T: serde::de::DeserializeOwned>(bytes: &[u8]) -> Result<T, StoreError> {
-    decode_record(bytes).map(|(record, _)| record).map_err(damaged)
-}
-
 impl Catalog {
     fn read(from: &Snapshot) -> Result<Self, StoreError> {
         let mut tables = BTreeMap::new();
         for (_, bytes) in from.all(keys::TABLES)? {
-            let (id, spec) = record(&bytes)?;
+            let (id, spec) = decode_stored(&bytes)?;
             let checkpoints = from.get(&keys::checkpoints(id))?;
             let checkpoints =
                 checkpoints.map(|bytes| Checkpoints::from_bytes(&bytes)).transpose()?;
             tables.insert(id, Table::new(id, spec, checkpoints.unwrap_or_default()));
         }
-        let last = from.get(keys::LAST_TABLE)?.map_or(Ok(TableId(0)), |bytes| record(&bytes))?;
+        let last =
+            from.get(keys::LAST_TABLE)?.map_or(Ok(TableId(0)), |bytes| decode_stored(&bytes))?;
         let uncleared = from.all(keys::REMOVED_TABLES)?;
-        let uncleared = uncleared.iter().map(|(_, id)| record(id)).collect::<Result<_, _>>()?;
+        let uncleared =
+            uncleared.iter().map(|(_, id)| decode_stored(id)).collect::<Result<_, _>>()?;
         Ok(Self { tables, last, uncleared })
     }
 }

@@ -11,7 +11,8 @@ use super::ledger::{self, Ledger};
 use super::record;
 use super::stream::{ALL, Stream};
 use super::subject;
-use crate::domain::{EntityKey, Position, Timestamp, decode_record};
+use crate::domain::{EntityKey, Position, Timestamp};
+use crate::store::framing::decode_record;
 use crate::store::{
     Append, AtomicAppend, Capabilities, Head, Journal, Load, Loaded, Outcome, Page, StoreError,
     Stored, format,

@@ -15,7 +15,8 @@ use super::record::{self, Header};
 use super::stream::Stream;
 use super::subject;
 use super::write::{Outgoing, expecting};
-use crate::domain::{EntityKey, Position, encode_record, limits};
+use crate::domain::{EntityKey, Position, limits};
+use crate::store::framing::encode_record;
 use crate::store::{Append, AtomicAppend, Commit, Head, Outcome, StoreErrorKind, format};
 
 /// The one token of the subject of checks. An entity's subject has two.

@@ -20,7 +20,7 @@ use super::part::{self, Part};
 use super::retry::Retry;
 use super::stream::{ALL, Stream};
 use super::write::{Outgoing, Written, expecting};
-use crate::domain::{decode_record, encode_record};
+use crate::store::framing::{decode_record, encode_record};
 use crate::store::{StoreError, StoreErrorKind};
 
 /// The first format in which a journal may have gaps.

@@ -6,7 +6,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::domain::{Position, decode_record, encode_record};
+use crate::domain::Position;
+use crate::store::framing::{decode_record, encode_record};
 use crate::store::{Append, AtomicAppend, Commit};
 
 const SLOTS: u64 = Append::MOST_COMMITS as u64;

@@ -13,7 +13,8 @@ use super::retry::Retry;
 use super::stream::Stream;
 use super::subject;
 use super::write::{Outgoing, Written};
-use crate::domain::{EntityKey, decode_record, encode_record, limits};
+use crate::domain::{EntityKey, limits};
+use crate::store::framing::{decode_record, encode_record};
 use crate::store::{Snapshots, StoreError, StoreErrorKind};
 
 const PART: usize = limits::COMMIT;

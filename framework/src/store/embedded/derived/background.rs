@@ -1,85 +1,64 @@
-//! The threads that flush and compact the derived database, and the bounds on what waits for them.
+//! The threads that flush and compact the derived database, and the state that they share with it.
 
 use std::mem::{replace, take};
-use std::time::Duration;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use super::{Change, Compaction, LEAST_ROOM, Shared};
-use crate::store::embedded::closed;
+use parking_lot::{Condvar, Mutex};
+use tokio::sync::Notify;
+
+use super::backlog::{Backlog, FLUSH_ROWS_AT, MOST_UNMERGED};
+use super::engine::{Change, Compaction, Engine};
+use super::heads::RecentHeads;
+use super::memtable::{Memtables, WriteBatch};
+use super::snapshot::Snapshot;
 use crate::store::embedded::engine::Volume;
+use crate::store::embedded::keys;
+use crate::store::framing::encode_record;
 use crate::store::{StoreError, StoreErrorKind};
 
 const MIB: usize = 1024 * 1024;
-/// A flush starts once rows or heads take this much memory. Their writers wait at twice as much.
-const FLUSH_ROWS_AT: usize = 24 * MIB;
-const FLUSH_HEADS_AT: usize = 12 * MIB;
-/// Otherwise it comes after a pause. Each flush leads to a compaction that rewrites older data, so
-/// the pause grows by a second for every few megabytes of that.
+/// A flush that is not due comes after a pause. Each leads to a compaction that rewrites older data,
+/// so the pause grows by a second for every few megabytes of that.
 const SHORTEST_PAUSE: Duration = Duration::from_secs(2);
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 const BYTES_PER_SECOND_OF_PAUSE: u64 = 2 * MIB as u64;
-/// With this many unmerged batches, rows wait for the compaction.
-const MOST_UNMERGED_FOR_ROWS: usize = 20;
-/// With this many, flushes wait too. Rows cannot bring that about, so the log never waits for them.
-const MOST_UNMERGED: usize = 64;
 /// No step of a compaction writes more than this.
-pub const LARGEST_COMPACTION: u64 = 512 * MIB as u64;
+const LARGEST_COMPACTION: u64 = 512 * MIB as u64;
+/// Nothing is written while the disk has less room, because an engine may not recover from a
+/// failed write.
+pub const LEAST_ROOM: u64 = 32 * 1024 * 1024;
+/// All is merged once there is a purged entity for this many entries, which bounds what is written
+/// for each.
+const ENTRIES_PER_PURGED: u64 = 32;
 
-/// The work that is waiting for the threads.
-#[derive(Default)]
-pub struct Backlog {
-    /// The bytes in memory that no flush has taken yet.
-    pub rows: usize,
-    pub heads: usize,
-    unmerged: usize,
-    has_flushed: bool,
-    /// Whether the last flush came before its pause was over.
-    pub is_busy: bool,
-    /// Why flushes are not going on, and why compactions are not.
-    flush_error: Option<StoreError>,
-    compaction_error: Option<StoreError>,
-    is_closing: bool,
-    /// How often a flush has been asked for, and how many of those requests are met.
-    syncs_asked: u64,
-    syncs_done: u64,
-}
+/// How many entities had been purged when all was last merged, and when that was.
+type Merged = (u64, u64);
 
-impl Backlog {
-    pub fn takes_rows(&self) -> Result<bool, StoreError> {
-        self.takes(self.rows < 2 * FLUSH_ROWS_AT, self.unmerged < MOST_UNMERGED_FOR_ROWS)
-    }
-
-    pub fn takes_heads(&self) -> Result<bool, StoreError> {
-        self.takes(self.heads < 2 * FLUSH_HEADS_AT, self.unmerged < MOST_UNMERGED)
-    }
-
-    /// A writer waits only for work that is going on, and is otherwise told why it is not.
-    fn takes(&self, is_flushed: bool, is_merged: bool) -> Result<bool, StoreError> {
-        match (&self.flush_error, &self.compaction_error) {
-            _ if self.is_closing => Err(closed()),
-            (Some(error), _) if !is_flushed => Err(error.clone()),
-            (_, Some(error)) if !is_merged => Err(error.clone()),
-            _ => Ok(is_flushed && is_merged),
-        }
-    }
-
-    fn may_flush(&self) -> bool {
-        self.unmerged < MOST_UNMERGED
-            && self.flush_error.as_ref().is_none_or(StoreError::is_transient)
-    }
-
-    fn is_flush_due(&self) -> bool {
-        let is_large = self.rows >= FLUSH_ROWS_AT || self.heads >= FLUSH_HEADS_AT;
-        let is_asked_for = self.syncs_asked > self.syncs_done;
-        self.is_closing
-            || (is_large || is_asked_for) && self.may_flush() && self.flush_error.is_none()
-    }
-}
-
-fn disk_is_full() -> StoreError {
-    StoreErrorKind::Unavailable.because("the disk is full")
+/// Its locks are taken in the order of its fields.
+pub struct Shared {
+    pub engine: Box<dyn Engine>,
+    pub memtables: Mutex<Memtables>,
+    pub heads: Mutex<RecentHeads>,
+    pub backlog: Mutex<Backlog>,
+    /// Wakes the threads that wait for the backlog to change.
+    pub changed: Condvar,
+    /// Wakes the tasks that do.
+    pub shrank: Notify,
+    /// How many entities have been purged.
+    pub purged: AtomicU64,
 }
 
 impl Shared {
+    pub(super) fn write(&self, changes: impl FnOnce(&mut WriteBatch)) {
+        let mut memtables = self.memtables.lock();
+        let mut batch = WriteBatch { memtable: &mut memtables.newer, growth: 0 };
+        changes(&mut batch);
+        let growth = batch.growth;
+        self.grow(|backlog| backlog.rows = backlog.rows.saturating_add_signed(growth));
+    }
+
     pub(super) fn grow(&self, change: impl FnOnce(&mut Backlog)) {
         let mut backlog = self.backlog.lock();
         let was_due = backlog.is_flush_due();
@@ -257,4 +236,43 @@ impl Shared {
             }
         }
     }
+
+    /// Merges all files if purges call for it, and says whether it did.
+    fn merge_after_purges(
+        &self,
+        compaction: &dyn Compaction,
+        volume: &dyn Volume,
+        last: &mut Option<Merged>,
+    ) -> Result<bool, StoreError> {
+        if self.purged.load(Relaxed) == 0 {
+            return Ok(false);
+        }
+        // Only what has been flushed can be merged away.
+        let stored = Snapshot::of(self.engine.version());
+        let purged: u64 = stored.get_or_default(keys::PURGED)?;
+        let (before, time) = last.map_or_else(|| stored.get_or_default(keys::MERGED), Ok)?;
+        let (new, size) = (purged.saturating_sub(before), compaction.size());
+        let is_due = new.saturating_mul(ENTRIES_PER_PURGED) >= compaction.entries()
+            || seconds_now().abs_diff(time) >= volume.rewrite_within().as_secs();
+        // No other compaction runs meanwhile, so a long one must wait until batches are rare.
+        let would_stall = size > LARGEST_COMPACTION && self.backlog.lock().is_busy;
+        if new == 0 || !is_due || would_stall || volume.room() < 2 * LEAST_ROOM + size {
+            return Ok(false);
+        }
+        let merged = (purged, seconds_now());
+        if compaction.merge_all()? {
+            *last = Some(merged);
+            self.write(|batch| batch.put(keys::MERGED, &encode_record(&merged)));
+        }
+        Ok(true)
+    }
+}
+
+fn disk_is_full() -> StoreError {
+    StoreErrorKind::Unavailable.because("the disk is full")
+}
+
+/// Seconds on the system's clock. They only say when space is given back.
+pub fn seconds_now() -> u64 {
+    SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_secs())
 }

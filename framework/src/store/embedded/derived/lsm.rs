@@ -24,12 +24,14 @@ use lsm_tree::{InternalValue, SeqNo, SequenceNumberCounter, Table, Tree};
 use parking_lot::Mutex;
 use xxhash_rust::xxh3::Xxh3;
 
+use super::engine::{Change, Compaction, Engine, Pairs, TOP, Version, starting_with};
 use super::filters::Filters;
-use super::{Bytes, Change, Compaction, Engine, Pairs, Snapshot, TOP, Version, starting_with};
+use super::{Bytes, Snapshot};
 use crate::domain::guarded;
 use crate::store::StoreError;
 use crate::store::embedded::engine::{has_intact_version, io_error, remove_tree};
-use crate::store::embedded::{closed, damaged, keys};
+use crate::store::embedded::errors::{closed, damaged};
+use crate::store::embedded::keys;
 
 const CACHE: u64 = 32 * 1024 * 1024;
 const MOST_OPEN_TABLES: usize = 64;

@@ -7,165 +7,45 @@
 //! Entities' heads have a lock and a bound of their own, so that the log never waits for views.
 
 mod background;
+mod backlog;
 mod blocks;
 mod bytes;
+mod engine;
 mod filters;
+mod head_changes;
 mod heads;
 mod lsm;
+mod memtable;
 mod purged;
 mod snapshot;
 
-use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::thread::JoinHandle;
 
-use parking_lot::{Condvar, Mutex};
-use tokio::sync::Notify;
+use parking_lot::Mutex;
 
-use self::background::Backlog;
+pub use self::background::seconds_now;
+use self::background::{LEAST_ROOM, Shared};
+use self::backlog::Backlog;
 pub use self::blocks::BlockEngine;
 pub use self::bytes::Bytes;
-use self::heads::RecentHeads;
-pub use self::heads::{HeadChanges, LogEnd, StoredHead};
+pub use self::engine::{Engine, OpenEngine, starting_with};
+pub use self::head_changes::HeadChanges;
+pub use self::heads::{LogEnd, StoredHead};
 pub use self::lsm::LsmEngine;
-pub use self::purged::seconds_now;
+use self::memtable::Memtables;
+pub use self::memtable::WriteBatch;
 pub use self::snapshot::{SCAN_BYTES, Snapshot};
 use super::engine::Volume;
-use super::{closed, damaged, keys, spawn_thread};
-use crate::domain::successor;
+use super::errors::{closed, damaged};
+use super::keys;
+use super::threads::spawn_thread;
 use crate::store::{StoreError, StoreErrorKind};
-
-/// A key with its new value, or with `None` to remove it.
-type Change = (Bytes, Option<Bytes>);
-/// Changes by key. Clones share their memory.
-type Memtable = imbl::OrdMap<Bytes, Option<Bytes>>;
-type Pairs<'a> = Box<dyn Iterator<Item = Result<(Bytes, Bytes), StoreError>> + 'a>;
-pub type OpenEngine<'a> = &'a dyn Fn() -> Result<Box<dyn Engine>, StoreError>;
-
-/// Every key is below this one.
-const TOP: &[u8] = &[u8::MAX];
-/// What an entry costs in memory, beside its key and value.
-const ENTRY_OVERHEAD: usize = 96;
-/// Nothing is written while the disk has less room, because an engine may not recover from a
-/// failed write.
-const LEAST_ROOM: u64 = 32 * 1024 * 1024;
-
-/// Where the batches go. Every call but [`version`](Self::version) may block.
-pub trait Engine: Send + Sync {
-    /// What it holds now.
-    fn version(&self) -> Arc<dyn Version>;
-
-    /// Applies changes, which are in the order of their keys, atomically and durably. If that
-    /// disturbs earlier versions, it waits for their readers only until it `is_urgent`.
-    fn write(&self, changes: &[Change], is_urgent: &dyn Fn() -> bool) -> Result<(), StoreError>;
-
-    /// Its compaction, if it has any. That also drops the rows of removed tables.
-    fn compaction(&self) -> Option<&dyn Compaction> {
-        None
-    }
-
-    fn close(&self);
-}
-
-pub trait Compaction {
-    /// Does one step, and says whether there was one to do.
-    fn step(&self) -> Result<bool, StoreError>;
-
-    /// Merges all files, which leaves out all that was removed. It says whether it got to the end.
-    fn merge_all(&self) -> Result<bool, StoreError>;
-
-    /// Has [`merge_all`](Self::merge_all) give up, now and from now on.
-    fn interrupt(&self);
-
-    /// How many values and removals its files hold.
-    fn entries(&self) -> u64;
-
-    /// How many batches have not been merged yet. A read may have to look into each.
-    fn unmerged(&self) -> usize;
-
-    /// The bytes of the engine's files.
-    fn size(&self) -> u64;
-}
-
-/// What an engine held at one time. Every call may block.
-pub trait Version: Send + Sync {
-    fn get(&self, key: &[u8]) -> Result<Option<Bytes>, StoreError>;
-
-    /// The entries of a range. It may leave out those whose keys are `hidden` by a memtable.
-    fn range<'a>(
-        &'a self,
-        range: Range<Vec<u8>>,
-        descending: bool,
-        hidden: &'a dyn Fn(&[u8]) -> bool,
-    ) -> Pairs<'a>;
-}
-
-/// The range of the keys that start with `prefix`.
-pub fn starting_with(prefix: &[u8]) -> Range<Vec<u8>> {
-    prefix.to_vec()..successor(prefix).unwrap_or_else(|| TOP.to_vec())
-}
 
 pub struct Derived {
     shared: Arc<Shared>,
     flusher: Mutex<Option<JoinHandle<()>>>,
-}
-
-/// Its locks are taken in the order of its fields.
-struct Shared {
-    engine: Box<dyn Engine>,
-    memtables: Mutex<Memtables>,
-    heads: Mutex<RecentHeads>,
-    backlog: Mutex<Backlog>,
-    /// Wakes the threads that wait for the backlog to change.
-    changed: Condvar,
-    /// Wakes the tasks that do.
-    shrank: Notify,
-    /// How many entities have been purged.
-    purged: AtomicU64,
-}
-
-#[derive(Default)]
-struct Memtables {
-    newer: Memtable,
-    /// The last batch, which the engine may not have yet.
-    older: Memtable,
-    is_closed: bool,
-}
-
-/// Writes that become visible, and durable, together.
-pub struct WriteBatch<'a> {
-    memtable: &'a mut Memtable,
-    growth: isize,
-}
-
-impl WriteBatch<'_> {
-    pub fn put(&mut self, key: &[u8], value: &[u8]) {
-        self.set(key, Some(value.into()));
-    }
-
-    pub fn remove(&mut self, key: &[u8]) {
-        self.set(key, None);
-    }
-
-    fn set(&mut self, key: &[u8], value: Option<Bytes>) {
-        let size = |value: &Option<Bytes>| value.as_ref().map_or(0, |value| value.len() as isize);
-        self.growth += size(&value);
-        match self.memtable.insert(key.into(), value) {
-            Some(old) => self.growth -= size(&old),
-            None => self.growth += (key.len() + ENTRY_OVERHEAD) as isize,
-        }
-    }
-}
-
-impl Shared {
-    fn write(&self, changes: impl FnOnce(&mut WriteBatch)) {
-        let mut memtables = self.memtables.lock();
-        let mut batch = WriteBatch { memtable: &mut memtables.newer, growth: 0 };
-        changes(&mut batch);
-        let growth = batch.growth;
-        self.grow(|backlog| backlog.rows = backlog.rows.saturating_add_signed(growth));
-    }
 }
 
 impl Derived {
@@ -192,7 +72,7 @@ impl Derived {
 
         let (memtables, heads, backlog, changed, shrank) = Default::default();
         // It only says when to merge, so it can be done without.
-        let purged = purged::read_or_default(&Snapshot::of(engine.version()), keys::PURGED);
+        let purged = Snapshot::of(engine.version()).get_or_default(keys::PURGED);
         let purged = AtomicU64::new(purged.unwrap_or(0));
         let shared =
             Arc::new(Shared { engine, memtables, heads, backlog, changed, shrank, purged });

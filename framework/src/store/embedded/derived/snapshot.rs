@@ -4,9 +4,14 @@ use std::ops::Bound::{Excluded, Included};
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::{Bytes, Memtable, Version};
+use serde::de::DeserializeOwned;
+
+use super::Bytes;
+use super::engine::{Change, Version, starting_with};
+use super::memtable::Memtable;
 use crate::store::StoreError;
-use crate::store::embedded::blocking;
+use crate::store::embedded::errors::decode_stored;
+use crate::store::embedded::threads::blocking;
 
 /// A scan stops after about this many bytes.
 pub const SCAN_BYTES: usize = 2 * 1024 * 1024;
@@ -19,7 +24,7 @@ pub struct Snapshot {
     pub(super) stored: Arc<dyn Version>,
 }
 
-type Layer<'a> = Box<dyn Iterator<Item = Result<super::Change, StoreError>> + 'a>;
+type Layer<'a> = Box<dyn Iterator<Item = Result<Change, StoreError>> + 'a>;
 
 impl Snapshot {
     pub(super) fn of(stored: Arc<dyn Version>) -> Self {
@@ -34,6 +39,13 @@ impl Snapshot {
 
     pub fn get(&self, key: &[u8]) -> Result<Option<Bytes>, StoreError> {
         self.peek(key).map_or_else(|| self.stored.get(key), |value| Ok(value.cloned()))
+    }
+
+    pub(super) fn get_or_default<T: DeserializeOwned + Default>(
+        &self,
+        key: &[u8],
+    ) -> Result<T, StoreError> {
+        self.get(key)?.map_or_else(|| Ok(T::default()), |bytes| decode_stored(&bytes))
     }
 
     /// Looks up keys, leaving the async worker only if some need I/O.
@@ -108,7 +120,7 @@ impl Snapshot {
 
     /// Every entry whose key starts with `prefix`.
     pub fn all(&self, prefix: &[u8]) -> Result<Vec<(Bytes, Bytes)>, StoreError> {
-        let (mut range, mut all) = (super::starting_with(prefix), Vec::new());
+        let (mut range, mut all) = (starting_with(prefix), Vec::new());
         loop {
             let page = self.scan(range.clone(), false, usize::MAX)?;
             let Some((last, _)) = page.last() else { return Ok(all) };

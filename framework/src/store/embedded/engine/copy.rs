@@ -9,10 +9,10 @@ use std::path::Path;
 use tempfile::TempDir;
 
 use super::disk::{io_error, patiently};
+use super::files::VAULT_PREFIX;
 use super::label::{self, LABEL};
 use crate::store::StoreError;
 use crate::store::StoreErrorKind::{Locked, Unusable};
-use crate::store::embedded::vault;
 
 /// It blocks, and keeps apps out of the folder meanwhile.
 pub fn temporary_copy(path: &Path) -> Result<TempDir, StoreError> {
@@ -42,7 +42,7 @@ fn copy_tree(from: &Path, to: &Path) -> io::Result<()> {
         let name = entry?.file_name();
         let (from, to) = (from.join(&name), to.join(&name));
         // An erasure would not reach a copy of the keys.
-        if name.to_string_lossy().starts_with(vault::FILE_PREFIX) {
+        if name.to_string_lossy().starts_with(VAULT_PREFIX) {
             continue;
         }
         if from.is_file() {

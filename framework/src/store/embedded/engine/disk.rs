@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use super::Database;
 use crate::store::StoreError;
 use crate::store::StoreErrorKind::{Damaged, Locked, Unavailable, Unusable};
-use crate::store::embedded::REMEDY;
+use crate::store::embedded::errors::REMEDY;
 
 /// In a database's folder, says how far its engine has synced. It is written without waiting.
 pub const SYNCED: &str = "synced";

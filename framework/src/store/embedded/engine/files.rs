@@ -6,6 +6,9 @@ use std::path::PathBuf;
 
 use super::disk::{open_file, sync_folder};
 
+/// What the names of all the vault's files start with.
+pub const VAULT_PREFIX: &str = "vault";
+
 /// The files of a [`Volume`](super::Volume), by name. Calls may block, and come from several threads.
 ///
 /// A crash may take back any change to the names since the last [`sync`](Self::sync).

@@ -23,7 +23,7 @@ use super::disk::{SYNCED, in_use, io_error, open_file, overwrite, patiently};
 use super::disk::{sync_folder, sync_tree};
 use super::fjall_files::{Place, has_moved_on, journals, prepare};
 use super::{Database, KeyValue, Pair};
-use crate::store::embedded::damaged;
+use crate::store::embedded::errors::damaged;
 use crate::store::{StoreError, StoreErrorKind};
 
 const MEMTABLE: u64 = 8 * 1024 * 1024;
@@ -159,7 +159,7 @@ impl KeyValue for Fjall {
         self.checked(self.db.persist(PersistMode::SyncData))?;
         // A place or a journal that stays behind only vouches for less.
         if let Some(place) = writing.unsynced.take() {
-            overwrite(&self.synced, &place.seal());
+            overwrite(&self.synced, &place.encode());
         }
         if has_moved_on(&self.path, writing.journal) {
             writing.journal = journals(&self.path).ok().and_then(|mut all| all.pop()).unwrap_or(0);

@@ -21,7 +21,8 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::Database;
 use super::disk::{SYNCED, has_intact_version, io_error, open_file, refusal};
 use crate::store::StoreError;
-use crate::store::embedded::{damaged, seal, unseal};
+use crate::store::embedded::errors::damaged;
+use crate::store::framing::{add_checksum, strip_checksum};
 
 const START: usize = 13;
 const ITEM_HEADER: usize = 21;
@@ -41,12 +42,12 @@ pub struct Place {
 }
 
 impl Place {
-    pub fn seal(self) -> Vec<u8> {
-        seal(&[&self.journal.to_le_bytes(), &self.number.to_le_bytes()])
+    pub fn encode(self) -> Vec<u8> {
+        add_checksum(&[&self.journal.to_le_bytes(), &self.number.to_le_bytes()])
     }
 
-    fn unseal(sealed: &[u8]) -> Option<Self> {
-        let (journal, number) = unseal(sealed)?.split_first_chunk()?;
+    fn decode(framed: &[u8]) -> Option<Self> {
+        let (journal, number) = strip_checksum(framed)?.split_first_chunk()?;
         let number = u64::from_le_bytes(*number.first_chunk()?);
         Some(Self { journal: u64::from_le_bytes(*journal), number })
     }
@@ -57,7 +58,7 @@ impl Place {
 pub fn prepare(path: &Path, database: Database) -> Result<Option<Place>, StoreError> {
     let failed = |error| io_error(path, error);
     let lost = |name: &str| damaged(format_args!("{} has lost its `{name}`", path.display()));
-    let synced = Place::unseal(&fs::read(path.join(SYNCED)).unwrap_or_default());
+    let synced = Place::decode(&fs::read(path.join(SYNCED)).unwrap_or_default());
     let mut journals = journals(path).map_err(failed)?;
     let least = synced.map_or(0, |synced| synced.journal);
     let newest = journals.pop().filter(|&newest| newest >= least);

@@ -26,7 +26,8 @@ use super::disk::{patiently, refusal, sync_tree};
 use super::sled_files::{SEGMENT, find_damage};
 use super::{Database, KeyValue};
 use crate::store::StoreError;
-use crate::store::embedded::{damaged, seal, unseal};
+use crate::store::embedded::errors::damaged;
+use crate::store::framing::{add_checksum, strip_checksum};
 
 const DATA: &str = "db";
 const CACHE: u64 = 8 * 1024 * 1024;
@@ -90,7 +91,8 @@ impl Drop for Sled {
 fn prepare(path: &Path, database: Database) -> Result<(), StoreError> {
     let failed = |error| io_error(path, error);
     let synced = fs::read(path.join(SYNCED)).unwrap_or_default();
-    let synced = unseal(&synced).and_then(<[u8]>::first_chunk).copied().map(u64::from_le_bytes);
+    let synced =
+        strip_checksum(&synced).and_then(<[u8]>::first_chunk).copied().map(u64::from_le_bytes);
     let data = match open_file(&path.join(DATA), false) {
         Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(failed(error)),
         Err(_) if synced.is_none() => return Ok(()),
@@ -175,7 +177,7 @@ impl KeyValue for Sled {
         let place = (self.db.context.pagecache.log.stable_offset() + 1).unsigned_abs();
         self.data.sync_data().map_err(|error| io_error(&self.path, error))?;
         // A place that stays behind only vouches for less.
-        overwrite(&self.synced, &seal(&[&place.to_le_bytes()]));
+        overwrite(&self.synced, &add_checksum(&[&place.to_le_bytes()]));
         self.unsynced.store(0, Relaxed);
         Ok(())
     }

@@ -19,8 +19,10 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::domain::{EntityKey, Position, Timestamp, encode_record_into};
-use crate::store::embedded::{seal, unseal};
+use crate::domain::{EntityKey, Position, Timestamp};
+use crate::store::embedded::errors::damaged;
+use crate::store::error::StoreError;
+use crate::store::framing::{add_checksum, encode_record_into, strip_checksum};
 
 const HEADER: usize = 30;
 /// The bytes of records in a full chunk.
@@ -99,7 +101,7 @@ impl Chunk {
     pub const LARGEST: usize = 4096;
 
     pub fn decode(number: u64, encoded: Vec<u8>) -> Option<Self> {
-        let (group, rest) = unseal(&encoded)?.split_first_chunk()?;
+        let (group, rest) = strip_checksum(&encoded)?.split_first_chunk()?;
         let (index, rest) = rest.split_first_chunk()?;
         let (count, rest) = rest.split_first_chunk()?;
         let (time, rest) = rest.split_first_chunk()?;
@@ -176,7 +178,7 @@ impl Chunk {
         }
         let first = self.first_record.map_or(NO_RECORD_WITH_HOLES, |first| first as u16 & 0xfff);
         let first = (first | HAS_HOLES).to_le_bytes();
-        let encoded = seal(&[&self.encoded[4..HEADER - 2], &first, &pieces]);
+        let encoded = add_checksum(&[&self.encoded[4..HEADER - 2], &first, &pieces]);
         Some((Self { has_holes: true, encoded, ..self }, true))
     }
 
@@ -236,7 +238,7 @@ impl Group {
         let count = self.bytes.len().div_ceil(CAPACITY) as u32;
         let chunks = (0u32..).zip(self.bytes.chunks(CAPACITY)).map(move |(index, bytes)| {
             let first_record = self.first_records.get(index as usize).unwrap_or(&NO_RECORD);
-            let encoded = seal(&[
+            let encoded = add_checksum(&[
                 &hash.to_le_bytes(),
                 &index.to_le_bytes(),
                 &count.to_le_bytes(),
@@ -248,4 +250,9 @@ impl Group {
         });
         (hash, chunks)
     }
+}
+
+pub fn damage_at(position: Position, what: impl std::fmt::Display) -> StoreError {
+    let (chunk, _) = locate(position);
+    damaged(format_args!("the log is damaged at position {position} (chunk {chunk}): {what}"))
 }

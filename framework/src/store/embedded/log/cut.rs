@@ -4,9 +4,10 @@ use std::sync::Arc;
 
 use super::chunk::{FIRST_CHUNK, chunk_key, position};
 use super::database::LogDatabase;
+use super::marks;
 use super::sealer::Sealer;
+use super::shared::Shared;
 use super::sieve::Sieve;
-use super::{Shared, marks};
 use crate::domain::Position;
 use crate::store::StoreError;
 use crate::store::embedded::derived::LogEnd;

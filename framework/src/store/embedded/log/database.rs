@@ -2,13 +2,15 @@
 
 use parking_lot::Mutex;
 
-use super::chunk::{Chunk, FIRST_CHUNK, chunk_key, position};
-use super::reader::damage_at;
-use super::recovery::{self, Witness};
+use super::chunk::{Chunk, FIRST_CHUNK, chunk_key, damage_at, position};
 use super::ring::{LAP, Ring};
 use super::segments::Segments;
+use super::witness::Witness;
 use crate::store::embedded::engine::{Database, Db, KeyValue, Pair, Volume};
+use crate::store::framing::{decode_checksummed, encode_checksummed};
 use crate::store::{StoreError, StoreErrorKind};
+
+const IDENTITY: &[u8] = b"a";
 
 /// Every call blocks. Only one thread writes.
 pub struct LogDatabase {
@@ -27,7 +29,7 @@ impl LogDatabase {
         let ring = files.as_deref().map(|files| Ring::open(&engine, files, accepts_loss));
         let mut db =
             Self { identity: 0, engine, ring: Mutex::new(ring.transpose()?), segments: None };
-        db.identity = recovery::identity(&db, Witness::read(volume)?.is_some(), identity)?;
+        db.identity = read_identity(&db, Witness::read(volume)?.is_some(), identity)?;
         // What a killed process left in the system's cache must not be built upon before this.
         db.sync()?;
         db.segments = files.map(|files| Segments::open(files, db.identity)).transpose()?;
@@ -120,4 +122,23 @@ impl KeyValue for LogDatabase {
             None => self.engine.sync(),
         }
     }
+}
+
+/// The log's identity. A new log is given `new`, or a random one.
+fn read_identity(
+    db: &LogDatabase,
+    is_witnessed: bool,
+    new: Option<u128>,
+) -> Result<u128, StoreError> {
+    if let Some(identity) = db.get(IDENTITY)?.and_then(|framed| decode_checksummed(&framed)) {
+        return Ok(identity);
+    }
+    if is_witnessed || db.first_from(&chunk_key(0))?.is_some() {
+        return Err(damage_at(position(0, 0), "its first record is missing or unreadable"));
+    }
+    let mut bytes = [0; 16];
+    getrandom::fill(&mut bytes).map_err(|error| StoreErrorKind::Unavailable.because(error))?;
+    let identity = new.unwrap_or(u128::from_le_bytes(bytes));
+    db.put(IDENTITY, &encode_checksummed(&identity))?;
+    Ok(identity)
 }

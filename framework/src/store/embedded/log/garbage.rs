@@ -10,12 +10,13 @@ use std::sync::Arc;
 use parking_lot::{Mutex, MutexGuard};
 use serde::{Deserialize, Serialize};
 
-use super::purge::{Extent, PurgeRecord};
 use super::segments::Segments;
-use crate::domain::{Position, decode_record, encode_record};
+use crate::domain::Position;
 use crate::store::StoreError;
 use crate::store::embedded::derived::{Derived, WriteBatch, seconds_now};
-use crate::store::embedded::{damaged, keys};
+use crate::store::embedded::errors::decode_stored;
+use crate::store::embedded::keys;
+use crate::store::framing::encode_record;
 
 pub struct Garbage {
     derived: Arc<Derived>,
@@ -29,6 +30,20 @@ pub struct State {
     entries: BTreeMap<u64, Entry>,
     /// Every purge up to here shows in the entries and in the heads.
     horizon: Position,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct PurgeRecord {
+    pub tombstones: Vec<Position>,
+    pub garbage: Vec<Extent>,
+}
+
+/// Purged records of this many bytes start in the chunks from `first` to `last`.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Extent {
+    pub first: u64,
+    pub last: u64,
+    pub bytes: u64,
 }
 
 /// Its times are seconds on the system's clock.
@@ -71,7 +86,7 @@ impl Garbage {
     pub fn load(derived: Arc<Derived>) -> Result<Self, StoreError> {
         let mut entries = BTreeMap::new();
         for (_, bytes) in derived.snapshot()?.all(keys::GARBAGE)? {
-            let (entry, _): (Entry, _) = decode_record(&bytes).map_err(damaged)?;
+            let entry: Entry = decode_stored(&bytes)?;
             entries.insert(entry.extent.first, entry);
         }
         let state = Mutex::new(State { entries, horizon: Position::START });

@@ -2,30 +2,31 @@
 
 use super::database::LogDatabase;
 use crate::store::embedded::engine::KeyValue;
-use crate::store::embedded::{damaged, seal, unseal};
+use crate::store::embedded::errors::damaged;
+use crate::store::framing::{add_checksum, strip_checksum};
 use crate::store::{StoreError, Swap};
 
 fn key(name: &str) -> Vec<u8> {
     [b"m", name.as_bytes()].concat()
 }
 
-fn value(name: &str, sealed: &[u8]) -> Result<Vec<u8>, StoreError> {
+fn value(name: &str, framed: &[u8]) -> Result<Vec<u8>, StoreError> {
     let failed = || damaged(format_args!("the log is damaged at the mark {name:?}"));
-    unseal(sealed).map(<[u8]>::to_vec).ok_or_else(failed)
+    strip_checksum(framed).map(<[u8]>::to_vec).ok_or_else(failed)
 }
 
 pub fn get(db: &LogDatabase, name: &str) -> Result<Option<Vec<u8>>, StoreError> {
-    db.get(&key(name))?.map(|sealed| value(name, &sealed)).transpose()
+    db.get(&key(name))?.map(|framed| value(name, &framed)).transpose()
 }
 
 pub fn list(db: &LogDatabase, prefix: &str) -> Result<Vec<(String, Vec<u8>)>, StoreError> {
     let (prefix, mut marks) = (key(prefix), Vec::new());
     let mut from = prefix.clone();
-    while let Some((key, sealed)) =
+    while let Some((key, framed)) =
         db.first_from(&from)?.filter(|(key, _)| key.starts_with(&prefix))
     {
         let name = String::from_utf8_lossy(&key[1..]).into_owned();
-        let value = value(&name, &sealed)?;
+        let value = value(&name, &framed)?;
         marks.push((name, value));
         from = key;
         from.push(0);
@@ -34,7 +35,7 @@ pub fn list(db: &LogDatabase, prefix: &str) -> Result<Vec<(String, Vec<u8>)>, St
 }
 
 pub fn put(db: &LogDatabase, name: &str, value: &[u8]) -> Result<(), StoreError> {
-    db.put(&key(name), &seal(&[value]))
+    db.put(&key(name), &add_checksum(&[value]))
 }
 
 pub struct Change {

@@ -3,6 +3,7 @@
 //! No key is written per event. Each commit points to its entity's previous one, and only the
 //! ends of those chains are indexed, in the derived database.
 
+mod background;
 mod chunk;
 mod cut;
 mod database;
@@ -16,46 +17,40 @@ mod rewriter;
 mod ring;
 mod sealer;
 mod segments;
+mod shared;
 mod sieve;
+mod witness;
+mod work;
 mod writer;
 
+use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::sync::mpsc::{Sender, channel};
-use std::sync::{Arc, OnceLock};
 use std::thread::JoinHandle;
 
-use parking_lot::{Mutex, RwLock};
-use tokio::sync::watch;
+use parking_lot::Mutex;
+use tokio::sync::{oneshot, watch};
 
 pub use self::cut::Cut;
 pub use self::database::LogDatabase;
 pub use self::encoded::Encoded;
 use self::garbage::Garbage;
+use self::purge::{Purge, measure};
 pub use self::reader::Reader;
-pub use self::writer::Work;
+pub use self::shared::Shared;
+pub use self::work::Work;
 use self::writer::Writer;
 use super::derived::{Derived, OpenEngine};
 use super::engine::Volume;
-use super::{closed, spawn_thread};
-use crate::domain::Position;
+use super::errors::closed;
+use super::threads::spawn_thread;
+use crate::domain::{EntityKey, Position};
 use crate::store::StoreError;
 
 pub struct Log {
     pub shared: Arc<Shared>,
     inbox: Sender<Work>,
     writer: Mutex<Option<JoinHandle<()>>>,
-}
-
-/// What the writer shares with readers.
-pub struct Shared {
-    pub db: LogDatabase,
-    pub derived: Arc<Derived>,
-    pub garbage: Garbage,
-    /// The position of the last durable commit.
-    pub end: watch::Sender<Position>,
-    /// Set by the first failed write, after which what the disk holds is unknown.
-    failure: OnceLock<StoreError>,
-    /// Held from the first write of a mark until it is synced, or `failure` is set.
-    unsynced_marks: RwLock<()>,
 }
 
 impl Log {
@@ -79,6 +74,34 @@ impl Log {
         self.inbox.send(work).map_err(|_| closed())
     }
 
+    /// It blocks. The chains are walked here, so that the writer has little to do.
+    pub fn purge(&self, tombstones: Vec<(EntityKey, Position)>) -> Result<(), StoreError> {
+        let (db, derived) = (&self.shared.db, &self.shared.derived);
+        let (mut reader, mut garbage) = (Reader::new(db), BTreeMap::new());
+        let (mut due, mut with_waypoints) = (Vec::new(), Vec::new());
+        for (entity, position) in tombstones {
+            let head = derived.load_head(&entity)?;
+            if head.position != position || position == Position::START {
+                return Err(StoreError::no_tombstone(&entity, position));
+            }
+            if head.purged_at().is_none() {
+                measure(db, &mut reader, (&entity, position), &mut garbage)?;
+                with_waypoints.extend(head.has_waypoints().then(|| entity.clone()));
+                due.push((entity, position));
+            }
+        }
+        if due.is_empty() {
+            return Ok(());
+        }
+        // A flush that has the purge then has this too, and a replay of the purge repeats it.
+        derived.remove_snapshots(due.iter().map(|(entity, _)| entity))?;
+        let purge = Purge { tombstones: due, garbage: garbage.into_values().collect() };
+        let (reply, done) = oneshot::channel();
+        self.submit(Work::Purge(purge, reply))?;
+        done.blocking_recv().map_err(|_| closed())??;
+        with_waypoints.iter().try_for_each(|entity| derived.remove_waypoints(entity))
+    }
+
     /// Finishes the waiting work, and releases both databases. It blocks.
     pub fn close(&self) {
         let mut writer = self.writer.lock();
@@ -94,18 +117,5 @@ impl Log {
 impl Drop for Log {
     fn drop(&mut self) {
         let _ = self.submit(Work::Stop);
-    }
-}
-
-impl Shared {
-    /// Fails once the log is closed, or may hold commits that its heads do not show.
-    pub fn check(&self) -> Result<(), StoreError> {
-        self.failure.get().cloned().map_or(Ok(()), Err)
-    }
-
-    /// Gives marks that have just been read, once they are known to be durable. It blocks.
-    pub fn once_synced<T>(&self, marks: T) -> Result<T, StoreError> {
-        drop(self.unsynced_marks.read());
-        self.check().map(|()| marks)
     }
 }

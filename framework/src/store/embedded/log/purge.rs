@@ -5,72 +5,26 @@
 
 use std::collections::BTreeMap;
 
-use serde::{Deserialize, Serialize};
-use tokio::sync::oneshot;
-
-use super::chunk::{Group, locate};
-use super::reader::{Item, Reader, damage_at};
-use super::{Log, LogDatabase, Work};
-use crate::domain::{EntityKey, Position, encode_record};
+use super::LogDatabase;
+use super::chunk::{Group, damage_at, locate};
+use super::garbage::{Extent, PurgeRecord};
+use super::reader::{Item, Reader};
+use crate::domain::{EntityKey, Position};
 use crate::store::StoreError;
-use crate::store::embedded::closed;
 use crate::store::embedded::derived::{Derived, HeadChanges};
+use crate::store::framing::encode_record;
 
 /// Garbage that no segment holds is counted, and rewritten, by runs of this many chunks.
 const RUN: u64 = 256;
 
-#[derive(Serialize, Deserialize)]
-pub struct PurgeRecord {
-    pub tombstones: Vec<Position>,
+/// A purge whose tombstones have been checked.
+pub struct Purge {
+    pub tombstones: Vec<(EntityKey, Position)>,
     pub garbage: Vec<Extent>,
 }
 
-/// Purged records of this many bytes start in the chunks from `first` to `last`.
-#[derive(Clone, Copy, Serialize, Deserialize)]
-pub struct Extent {
-    pub first: u64,
-    pub last: u64,
-    pub bytes: u64,
-}
-
-/// A purge whose tombstones have been checked.
-pub struct Purge {
-    tombstones: Vec<(EntityKey, Position)>,
-    garbage: Vec<Extent>,
-}
-
-impl Log {
-    /// It blocks. The chains are walked here, so that the writer has little to do.
-    pub fn purge(&self, tombstones: Vec<(EntityKey, Position)>) -> Result<(), StoreError> {
-        let (db, derived) = (&self.shared.db, &self.shared.derived);
-        let (mut reader, mut garbage) = (Reader::new(db), BTreeMap::new());
-        let (mut due, mut with_waypoints) = (Vec::new(), Vec::new());
-        for (entity, position) in tombstones {
-            let head = derived.load_head(&entity)?;
-            if head.position != position || position == Position::START {
-                return Err(StoreError::no_tombstone(&entity, position));
-            }
-            if head.purged_at().is_none() {
-                measure(db, &mut reader, (&entity, position), &mut garbage)?;
-                with_waypoints.extend(head.has_waypoints().then(|| entity.clone()));
-                due.push((entity, position));
-            }
-        }
-        if due.is_empty() {
-            return Ok(());
-        }
-        // A flush that has the purge then has this too, and a replay of the purge repeats it.
-        derived.remove_snapshots(due.iter().map(|(entity, _)| entity))?;
-        let purge = Purge { tombstones: due, garbage: garbage.into_values().collect() };
-        let (reply, done) = oneshot::channel();
-        self.submit(Work::Purge(purge, reply))?;
-        done.blocking_recv().map_err(|_| closed())??;
-        with_waypoints.iter().try_for_each(|entity| derived.remove_waypoints(entity))
-    }
-}
-
 /// Checks a tombstone, and adds the records below it to `garbage`.
-fn measure(
+pub fn measure(
     db: &LogDatabase,
     reader: &mut Reader,
     (entity, tombstone): (&EntityKey, Position),

@@ -1,11 +1,11 @@
 //! Reading records out of the log's chunks. Every call here blocks.
 
-use super::Shared;
-use super::chunk::{Chunk, FIRST_CHUNK, IS_PURGE, Link, Stretch, locate, position};
+use super::chunk::{Chunk, FIRST_CHUNK, IS_PURGE, Link, Stretch, damage_at, locate, position};
 use super::database::LogDatabase;
-use crate::domain::{EntityKey, Position, Timestamp, decode_record, limits};
-use crate::store::embedded::damaged;
+use super::shared::Shared;
+use crate::domain::{EntityKey, Position, Timestamp, limits};
 use crate::store::embedded::derived::{Derived, StoredHead};
+use crate::store::framing::decode_record;
 use crate::store::{Commit, Page, StoreError, Stored};
 
 /// A page ends after about this many bytes of records, whether they were wanted or not.
@@ -71,11 +71,6 @@ impl Record<'_> {
         let commit = commit.map_err(|error| damage_at(self.position, error))?;
         Ok(Stored::new(self.link.entity, self.position, self.link.version, commit))
     }
-}
-
-pub fn damage_at(position: Position, what: impl std::fmt::Display) -> StoreError {
-    let (chunk, _) = locate(position);
-    damaged(format_args!("the log is damaged at position {position} (chunk {chunk}): {what}"))
 }
 
 impl<'a> Reader<'a> {

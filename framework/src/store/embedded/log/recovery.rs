@@ -1,61 +1,20 @@
 //! Opening the log: replaying its end into the derived database, and telling a torn last group
 //! from damage.
 
-use serde::{Deserialize, Serialize};
-
-use super::chunk::{Chunk, FIRST_CHUNK, chunk_key, chunk_number, locate, position};
+use super::chunk::{Chunk, FIRST_CHUNK, chunk_key, chunk_number, damage_at, locate, position};
 use super::database::LogDatabase;
-use super::garbage::Garbage;
-use super::purge::PurgeRecord;
-use super::reader::{Item, Reader, damage_at};
-use crate::domain::{Position, Timestamp, decode_record};
+use super::garbage::{Garbage, PurgeRecord};
+use super::reader::{Item, Reader};
+use super::witness::Witness;
+use crate::domain::{Position, Timestamp};
+use crate::store::StoreError;
 use crate::store::embedded::derived::{Derived, HeadChanges, LogEnd, Snapshot};
 use crate::store::embedded::engine::{KeyValue, Volume};
-use crate::store::embedded::{REMEDY, damaged, seal_record, unseal_record};
-use crate::store::{StoreError, StoreErrorKind};
+use crate::store::embedded::errors::{REMEDY, damaged};
+use crate::store::framing::{decode_checksummed, decode_record};
 
-const IDENTITY: &[u8] = b"a";
 /// How many times marks have been synced.
 pub const MARK_SYNCS: &[u8] = b"n";
-
-/// How much the log held at some sync. It never holds less.
-#[derive(Serialize, Deserialize)]
-pub struct Witness {
-    pub log: u128,
-    pub next_chunk: [u8; 8],
-    pub mark_syncs: [u8; 8],
-}
-
-impl Witness {
-    /// Its bytes always have the same length, so that each overwrites the last.
-    pub fn encode(end: &LogEnd, mark_syncs: u64) -> Vec<u8> {
-        let (next_chunk, mark_syncs) = (end.next_chunk.to_le_bytes(), mark_syncs.to_le_bytes());
-        seal_record(&Self { log: end.log, next_chunk, mark_syncs })
-    }
-
-    pub fn read(volume: &dyn Volume) -> Result<Option<Self>, StoreError> {
-        Ok(unseal_record(&volume.witness()?))
-    }
-}
-
-/// The log's identity. A new log is given `new`, or a random one.
-pub fn identity(
-    db: &LogDatabase,
-    is_witnessed: bool,
-    new: Option<u128>,
-) -> Result<u128, StoreError> {
-    if let Some(identity) = db.get(IDENTITY)?.and_then(|sealed| unseal_record(&sealed)) {
-        return Ok(identity);
-    }
-    if is_witnessed || db.first_from(&chunk_key(0))?.is_some() {
-        return Err(damage_at(position(0, 0), "its first record is missing or unreadable"));
-    }
-    let mut bytes = [0; 16];
-    getrandom::fill(&mut bytes).map_err(|error| StoreErrorKind::Unavailable.because(error))?;
-    let identity = new.unwrap_or(u128::from_le_bytes(bytes));
-    db.put(IDENTITY, &seal_record(&identity))?;
-    Ok(identity)
-}
 
 /// Whether the derived database was computed from this log.
 pub fn fits(db: &LogDatabase, derived: &Snapshot) -> Result<bool, StoreError> {
@@ -182,16 +141,17 @@ fn drop_torn_end(
         let written = position(vouched, 0);
         return Err(damage_at(here, format_args!("it was written up to {written}; {REMEDY}")));
     }
-    let mark_syncs = db.get(MARK_SYNCS)?.and_then(|sealed| unseal_record(&sealed));
+    let mark_syncs = db.get(MARK_SYNCS)?.and_then(|framed| decode_checksummed(&framed));
     let vouched = witness.map_or(0, |witness| u64::from_le_bytes(witness.mark_syncs));
     if vouched > mark_syncs.unwrap_or(0) {
         return Err(damaged(format_args!("the log has lost marks after {here}; {REMEDY}")));
     }
 
     let (mut torn, mut next) = (Vec::new(), end.next_chunk);
-    while let Some((key, sealed)) = db.first_from(&chunk_key(next))? {
+    while let Some((key, encoded)) = db.first_from(&chunk_key(next))? {
         let Some(number) = chunk_number(&key) else { break };
-        if Chunk::decode(number, sealed).is_some_and(|chunk| chunk.group_start() > end.next_chunk) {
+        if Chunk::decode(number, encoded).is_some_and(|chunk| chunk.group_start() > end.next_chunk)
+        {
             return Err(damage_at(here, "a group is incomplete, and later ones follow it"));
         }
         torn.push(key);

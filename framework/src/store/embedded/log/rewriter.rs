@@ -8,14 +8,14 @@ use std::sync::mpsc::Sender;
 
 use tokio::sync::oneshot;
 
-use super::Shared;
 use super::garbage::{Entry, Task};
 use super::segments::Segments;
+use super::shared::Shared;
 use super::sieve::Sieve;
-use super::writer::{LEAST_ROOM, Work};
-use crate::store::embedded::closed;
+use super::work::{LEAST_ROOM, Work};
 use crate::store::embedded::derived::seconds_now;
 use crate::store::embedded::engine::Volume;
+use crate::store::embedded::errors::closed;
 use crate::store::{StoreError, StoreErrorKind};
 
 /// A segment is rewritten when half of it is garbage, or one part in this many once it has had no

@@ -18,9 +18,12 @@ use std::path::PathBuf;
 
 use serde_bytes::{ByteBuf, Bytes};
 
-use crate::domain::{decode_record, encode_record_into, seal, unseal};
 use crate::store::embedded::engine::{Database, File, Files, KeyValue, io_error, refusal};
-use crate::store::embedded::{damaged, seal_record, unseal_record};
+use crate::store::embedded::errors::damaged;
+use crate::store::framing::{
+    add_checksum, decode_checksummed, decode_record, encode_checksummed, encode_record_into,
+    strip_checksum,
+};
 use crate::store::{StoreError, StoreErrorKind};
 
 const FILE: &str = "ring";
@@ -59,8 +62,8 @@ impl Ring {
         let mut bytes = vec![0; file.size().map_err(failed)?.min(SIZE as u64) as usize];
         file.read_at(0, &mut bytes).map_err(failed)?;
 
-        if let Some(sealed) = engine.get(LAP)? {
-            let lap = unseal_record(&sealed)
+        if let Some(framed) = engine.get(LAP)? {
+            let lap = decode_checksummed(&framed)
                 .ok_or_else(|| damaged(format_args!("the lap of {} is damaged", path.display())))?;
             let (frames, end) = frames_of(&bytes, lap);
             // Frames are synced one at a time, so only the last can be torn.
@@ -120,8 +123,8 @@ impl Ring {
     }
 
     fn add_frame(&mut self) -> io::Result<()> {
-        let sealed = seal(&[&stamp(self.lap, self.offset), &self.writes]);
-        let mut frame = [&(sealed.len() as u32).to_le_bytes()[..], &sealed].concat();
+        let framed = add_checksum(&[&stamp(self.lap, self.offset), &self.writes]);
+        let mut frame = [&(framed.len() as u32).to_le_bytes()[..], &framed].concat();
         // A part of a page would have to be read first, if the system no longer has it.
         frame.resize(frame.len().next_multiple_of(PAGE), 0);
         self.file.write_at(self.offset as u64, &frame)?;
@@ -135,7 +138,7 @@ impl Ring {
         self.lap = getrandom::u64().map_err(|why| StoreErrorKind::Unavailable.because(why))?;
         // The new number disowns the frames, so all that they hold must be on the disk before it.
         engine.sync()?;
-        engine.put(LAP, &seal_record(&self.lap))?;
+        engine.put(LAP, &encode_checksummed(&self.lap))?;
         engine.sync()?;
         (self.offset, self.is_lap_over) = (0, false);
         self.writes.clear();
@@ -150,7 +153,8 @@ fn stamp(lap: u64, offset: usize) -> [u8; 8] {
 /// The writes of the frame at `offset`, if it is intact and was written there in this lap.
 fn frame_at(ring: &[u8], offset: usize, lap: u64) -> Option<&[u8]> {
     let (length, rest) = ring.get(offset..)?.split_first_chunk()?;
-    unseal(rest.get(..u32::from_le_bytes(*length) as usize)?)?.strip_prefix(&stamp(lap, offset))
+    strip_checksum(rest.get(..u32::from_le_bytes(*length) as usize)?)?
+        .strip_prefix(&stamp(lap, offset))
 }
 
 /// The lap's frames as far as they are unbroken, and the offset at which they end.

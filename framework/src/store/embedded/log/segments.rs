@@ -17,8 +17,7 @@ use std::sync::Arc;
 use parking_lot::{Mutex, RwLock};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use super::chunk::{Chunk, FIRST_CHUNK, position};
-use super::reader::damage_at;
+use super::chunk::{Chunk, FIRST_CHUNK, damage_at, position};
 use crate::store::StoreError;
 use crate::store::embedded::engine::{File, Files, SEGMENT_SUFFIX, io_error};
 

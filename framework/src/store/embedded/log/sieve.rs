@@ -2,9 +2,9 @@
 
 use std::ops::Range;
 
-use super::chunk::{Chunk, locate, position};
+use super::chunk::{Chunk, damage_at, locate, position};
 use super::database::LogDatabase;
-use super::reader::{Item, Reader, damage_at};
+use super::reader::{Item, Reader};
 use crate::domain::Position;
 use crate::store::StoreError;
 use crate::store::embedded::derived::Derived;

@@ -10,16 +10,16 @@ use super::chunk::{Chunk, Group, chunk_key};
 use super::cut::Cut;
 use super::encoded::Encoded;
 use super::purge::Purge;
-use super::recovery::{MARK_SYNCS, Recovered, Witness};
-use super::{Shared, marks, sealer};
+use super::recovery::{MARK_SYNCS, Recovered};
+use super::shared::Shared;
+use super::witness::Witness;
+use super::work::{Done, LEAST_ROOM, Work};
+use super::{background, marks};
 use crate::store::embedded::derived::{HeadChanges, LogEnd, seconds_now};
 use crate::store::embedded::engine::{KeyValue, Volume};
-use crate::store::embedded::seal_record;
+use crate::store::framing::encode_checksummed;
 use crate::store::{Outcome, StoreError, StoreErrorKind, Swap};
 
-/// Writes are refused while the disk has less room, because an engine cannot recover from a
-/// failed one. It leaves the derived database the room that it needs to catch up.
-pub const LEAST_ROOM: u64 = 64 * 1024 * 1024;
 /// Room is measured again after this long or this many bytes.
 const MEASURE_AFTER: (Duration, usize) = (Duration::from_millis(20), 1024 * 1024);
 
@@ -27,20 +27,6 @@ const MEASURE_AFTER: (Duration, usize) = (Duration::from_millis(20), 1024 * 1024
 const EVICTIONS: u64 = 4;
 /// The keys of this many chunks are reserved ahead, while chunks are full enough to be worth it.
 const RESERVED_AHEAD: u64 = 64;
-
-pub enum Work {
-    Append(Encoded, oneshot::Sender<Vec<Outcome>>),
-    Swap(marks::Change, oneshot::Sender<Result<Swap, StoreError>>),
-    Cut(oneshot::Sender<Result<Cut, StoreError>>),
-    Purge(Purge, Done),
-    /// Chunks of the engine, without their purged commits.
-    Replace(Vec<Chunk>, Done),
-    /// A segment has been sealed.
-    Evict,
-    Stop,
-}
-
-type Done = oneshot::Sender<Result<(), StoreError>>;
 
 /// The work that shares one sync.
 #[derive(Default)]
@@ -75,7 +61,7 @@ impl Writer {
         let (log, volume, (to_sealer, ends)) = (self.log.clone(), self.volume.clone(), channel());
         std::thread::scope(|scope| {
             let (log, volume) = (&*log, &*volume);
-            let seal = move || sealer::run(log, volume, &ends, &own_inbox);
+            let seal = move || background::run(log, volume, &ends, &own_inbox);
             let thread = std::thread::Builder::new().name("evenfold-seal".to_owned());
             if let Err(error) = thread.spawn_scoped(scope, seal) {
                 tracing::warn!(%error, "no segments are written until the store is opened again");
@@ -275,7 +261,7 @@ impl Writer {
         let marked = swapped.contains(&Ok(Swap::Done));
         if marked {
             self.mark_syncs = self.mark_syncs.saturating_add(1);
-            self.log.db.put(MARK_SYNCS, &seal_record(&self.mark_syncs))?;
+            self.log.db.put(MARK_SYNCS, &encode_checksummed(&self.mark_syncs))?;
         }
         if marked || group.size() > 0 || !replaced.is_empty() {
             self.log.db.sync()?;

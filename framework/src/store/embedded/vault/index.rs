@@ -13,8 +13,8 @@ use std::path::{Path, PathBuf};
 
 use super::slots::Header;
 use crate::store::StoreError;
-use crate::store::embedded::damaged;
 use crate::store::embedded::engine::{File, Files, io_error};
+use crate::store::embedded::errors::damaged;
 
 pub const FILE: &str = "vault.index";
 const DRAFT: &str = "vault.index.draft";

@@ -21,12 +21,11 @@ use tokio::sync::oneshot;
 pub use self::memory::MemoryVault;
 use self::records::Records;
 use super::engine::{Files, Volume};
-use super::{closed, spawn_thread};
+use super::errors::closed;
+use super::threads::spawn_thread;
 use crate::store::StoreErrorKind::{Closed, Unusable};
 use crate::store::{StoreError, Swap, Vault, VaultChange, VaultName, VaultPage};
 
-/// What the names of all the vault's files start with.
-pub const FILE_PREFIX: &str = slots::FILE;
 /// How soon a header counts new slots. With each batch, it would make the syncs a quarter longer.
 const COUNT_DELAY: Duration = Duration::from_millis(100);
 

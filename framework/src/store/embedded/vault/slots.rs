@@ -16,13 +16,13 @@ use std::io;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use crate::domain::{seal, unseal};
 use crate::store::StoreErrorKind::{Closed, Unavailable, Unusable};
-use crate::store::embedded::damaged;
-use crate::store::embedded::engine::{File, Files, io_error};
+use crate::store::embedded::engine::{File, Files, VAULT_PREFIX, io_error};
+use crate::store::embedded::errors::damaged;
+use crate::store::framing::{add_checksum, strip_checksum};
 use crate::store::{StoreError, VaultChange, VaultName};
 
-pub const FILE: &str = "vault";
+pub const FILE: &str = VAULT_PREFIX;
 const DRAFT: &str = "vault.draft";
 pub const SLOT: usize = 128;
 const HEADER: usize = 20;
@@ -48,11 +48,11 @@ impl Slot {
         let value = self.value.as_deref().unwrap_or_default();
         let name = if value.is_empty() { [0; 16] } else { self.name };
         let padding = &[0; SLOT][25 + value.len()..];
-        seal(&[&self.number.to_le_bytes(), &name, &[value.len() as u8], value, padding])
+        add_checksum(&[&self.number.to_le_bytes(), &name, &[value.len() as u8], value, padding])
     }
 
     fn decode(bytes: &[u8]) -> Option<Self> {
-        let (number, rest) = unseal(bytes)?.split_first_chunk()?;
+        let (number, rest) = strip_checksum(bytes)?.split_first_chunk()?;
         let (name, rest) = rest.split_first_chunk()?;
         let (&length, rest) = rest.split_first()?;
         let value = rest.get(..VaultChange::MOST_BYTES)?.get(..length.into())?;
@@ -72,11 +72,15 @@ pub struct Header {
 
 impl Header {
     pub fn encode(self) -> Vec<u8> {
-        seal(&[&self.id.to_le_bytes(), &self.slots.to_le_bytes(), &self.removals.to_le_bytes()])
+        add_checksum(&[
+            &self.id.to_le_bytes(),
+            &self.slots.to_le_bytes(),
+            &self.removals.to_le_bytes(),
+        ])
     }
 
     pub fn decode(bytes: &[u8]) -> Option<Self> {
-        let (id, rest) = unseal(bytes.get(..HEADER)?)?.split_first_chunk()?;
+        let (id, rest) = strip_checksum(bytes.get(..HEADER)?)?.split_first_chunk()?;
         let (slots, removals) = rest.split_first_chunk()?;
         let [slots, removals] = [*slots, removals.try_into().ok()?].map(u32::from_le_bytes);
         Some(Self { id: u64::from_le_bytes(*id), slots, removals })

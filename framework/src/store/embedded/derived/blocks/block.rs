@@ -8,7 +8,8 @@
 //! It covers the keys above its lower bound, up to and including the bound that it is stored under.
 
 use crate::store::StoreError;
-use crate::store::embedded::{damaged, seal, unseal};
+use crate::store::embedded::errors::damaged;
+use crate::store::framing::{add_checksum, strip_checksum};
 
 const SPILLED: u16 = 1 << 15;
 
@@ -41,7 +42,7 @@ fn take_u16(bytes: &mut &[u8]) -> Option<u16> {
 
 pub struct Block {
     pub upper: Vec<u8>,
-    sealed: Vec<u8>,
+    framed: Vec<u8>,
     entries_start: usize,
 }
 
@@ -57,32 +58,32 @@ impl Block {
             body.extend_from_slice(entry.key);
             body.extend_from_slice(entry.value);
         }
-        seal(&[&(lower.len() as u16).to_le_bytes(), lower, &body])
+        add_checksum(&[&(lower.len() as u16).to_le_bytes(), lower, &body])
     }
 
-    pub fn decode(upper: Vec<u8>, sealed: Vec<u8>) -> Result<Self, StoreError> {
-        let entries_start = unseal(&sealed)
+    pub fn decode(upper: Vec<u8>, framed: Vec<u8>) -> Result<Self, StoreError> {
+        let entries_start = strip_checksum(&framed)
             .and_then(|mut body| take_u16(&mut body))
             .map(|length| Self::LOWER_START + usize::from(length))
-            .filter(|&start| start <= sealed.len())
+            .filter(|&start| start <= framed.len())
             .ok_or_else(|| damaged("a block of the derived database fails its checksum"))?;
-        Ok(Self { upper, sealed, entries_start })
+        Ok(Self { upper, framed, entries_start })
     }
 
     pub fn lower(&self) -> &[u8] {
-        &self.sealed[Self::LOWER_START..self.entries_start]
+        &self.framed[Self::LOWER_START..self.entries_start]
     }
 
     pub fn entries(&self) -> impl Iterator<Item = Entry<'_>> {
-        let mut rest = &self.sealed[self.entries_start..];
+        let mut rest = &self.framed[self.entries_start..];
         std::iter::from_fn(move || Entry::take(&mut rest))
     }
 
     pub fn checksum(&self) -> u64 {
-        checksum_of(&self.sealed)
+        checksum_of(&self.framed)
     }
 }
 
-pub fn checksum_of(sealed: &[u8]) -> u64 {
-    sealed.first_chunk().map_or(0, |checksum| u32::from_le_bytes(*checksum).into())
+pub fn checksum_of(framed: &[u8]) -> u64 {
+    framed.first_chunk().map_or(0, |checksum| u32::from_le_bytes(*checksum).into())
 }

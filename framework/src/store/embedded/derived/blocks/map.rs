@@ -9,11 +9,12 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 
 use super::block::{Block, Entry, checksum_of};
-use crate::domain::{decode_record, encode_record};
 use crate::store::StoreError;
-use crate::store::embedded::damaged;
-use crate::store::embedded::derived::{Bytes, Change, TOP};
+use crate::store::embedded::derived::Bytes;
+use crate::store::embedded::derived::engine::{Change, TOP};
 use crate::store::embedded::engine::{Db, KeyValue};
+use crate::store::embedded::errors::{damaged, decode_stored};
+use crate::store::framing::encode_record;
 
 /// The size of a block, and of each part of a value that is too large for one.
 pub const BLOCK: usize = 4000;
@@ -34,7 +35,7 @@ struct Spill {
 
 impl Spill {
     fn read(entry: Entry) -> Result<Self, StoreError> {
-        decode_record(entry.value).map(|(spill, _)| spill).map_err(damaged)
+        decode_stored(entry.value)
     }
 
     fn part_keys(&self) -> impl Iterator<Item = Vec<u8>> {
@@ -60,8 +61,8 @@ impl Blocks {
 
     fn first_block_from(&self, key: &[u8]) -> Result<Option<Block>, StoreError> {
         match self.db.first_from(&block_key(key))? {
-            Some((key, sealed)) if key.starts_with(b"b") => {
-                Block::decode(key[1..].to_vec(), sealed).map(Some)
+            Some((key, framed)) if key.starts_with(b"b") => {
+                Block::decode(key[1..].to_vec(), framed).map(Some)
             }
             _ => Ok(None),
         }
@@ -215,9 +216,9 @@ impl Blocks {
     }
 
     fn put_block(&self, lower: &[u8], upper: &[u8], entries: &[Entry]) -> Result<u64, StoreError> {
-        let sealed = Block::encode(lower, entries);
-        self.db.put(&block_key(upper), &sealed)?;
-        Ok(checksum_of(&sealed))
+        let framed = Block::encode(lower, entries);
+        self.db.put(&block_key(upper), &framed)?;
+        Ok(checksum_of(&framed))
     }
 
     fn each_block(

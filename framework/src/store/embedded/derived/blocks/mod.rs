@@ -16,7 +16,8 @@ use parking_lot::Mutex;
 
 use self::map::Blocks;
 use self::redo::Header;
-use super::{Bytes, Change, Engine, Pairs, Version};
+use super::Bytes;
+use super::engine::{Change, Engine, Pairs, Version};
 use crate::store::embedded::engine::{Database, Db, Volume};
 use crate::store::{StoreError, StoreErrorKind};
 

@@ -10,9 +10,11 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::map::{BLOCK, Blocks};
 use crate::store::StoreError;
-use crate::store::embedded::derived::{Bytes, Change};
+use crate::store::embedded::derived::Bytes;
+use crate::store::embedded::derived::engine::Change;
 use crate::store::embedded::engine::KeyValue;
-use crate::store::embedded::{damaged, seal_record, unseal_record};
+use crate::store::embedded::errors::damaged;
+use crate::store::framing::{decode_checksummed, encode_checksummed};
 
 const HEADER: &[u8] = b"a";
 const REMOVED: u32 = u32::MAX;
@@ -46,7 +48,7 @@ impl Header {
         if blocks.db.first_from(&[])?.is_none() {
             return Ok(None);
         }
-        let header = blocks.db.get(HEADER)?.and_then(|sealed| unseal_record(&sealed));
+        let header = blocks.db.get(HEADER)?.and_then(|framed| decode_checksummed(&framed));
         let mut header: Self = header.ok_or_else(|| damaged("its header is unreadable"))?;
         if let Some(hash) = header.redo.take() {
             let bytes = blocks.join((0..header.parts).map(part_key))?;
@@ -87,7 +89,7 @@ impl Header {
     /// Makes the header durable, after all that it speaks of.
     fn save(&self, blocks: &Blocks) -> Result<(), StoreError> {
         blocks.db.sync()?;
-        blocks.db.put(HEADER, &seal_record(self))?;
+        blocks.db.put(HEADER, &encode_checksummed(self))?;
         blocks.db.sync()
     }
 }
