@@ -21,13 +21,13 @@ use crate::journal::{Listener, Node, Settled, Write};
 use crate::keyring::Keyring;
 use crate::store::Head;
 
-pub(super) enum Message {
+pub(super) enum EntityMessage {
     /// Gives an actor that has no entity one, with its first job.
     Start(Box<LiveEntity>, Job),
     Run(Job),
     Completed(Settled),
 }
-local_message!(Message);
+local_message!(EntityMessage);
 
 pub(super) struct EntityActor(pub Arc<Directory>);
 
@@ -52,9 +52,9 @@ impl Drop for ActorState {
     }
 }
 
-impl Listener for ActorRef<Message> {
+impl Listener for ActorRef<EntityMessage> {
     fn settled(&self, settled: Settled) {
-        let _ = self.send_message(Message::Completed(settled));
+        let _ = self.send_message(EntityMessage::Completed(settled));
     }
 }
 
@@ -76,11 +76,11 @@ impl Environment for Shared {
     }
 }
 
-#[ractor::actor(message = Message, state = Box<ActorState>)]
+#[ractor::actor(message = EntityMessage, state = Box<ActorState>)]
 impl EntityActor {
     async fn pre_start(
         &self,
-        myself: ActorRef<Message>,
+        myself: ActorRef<EntityMessage>,
         _none: (),
     ) -> Result<Box<ActorState>, ActorProcessingErr> {
         Ok(Box::new(ActorState {
@@ -96,8 +96,8 @@ impl EntityActor {
 
     async fn handle(
         &self,
-        _myself: ActorRef<Message>,
-        message: Message,
+        _myself: ActorRef<EntityMessage>,
+        message: EntityMessage,
         state: &mut Box<ActorState>,
     ) -> Result<(), ActorProcessingErr> {
         state.receive(message);
@@ -124,17 +124,17 @@ impl EntityActor {
 }
 
 impl ActorState {
-    fn receive(&mut self, message: Message) {
+    fn receive(&mut self, message: EntityMessage) {
         match (message, &mut self.machine) {
-            (Message::Start(entity, job), none) => {
+            (EntityMessage::Start(entity, job), none) => {
                 none.insert(Machine::new(entity, take(&mut self.spare_jobs))).enqueue(job);
                 self.unreported += 1;
             }
-            (Message::Run(job), Some(machine)) => {
+            (EntityMessage::Run(job), Some(machine)) => {
                 machine.enqueue(job);
                 self.unreported += 1;
             }
-            (Message::Completed(settled), Some(machine)) => {
+            (EntityMessage::Completed(settled), Some(machine)) => {
                 match (&mut machine.entity.fairness, &settled) {
                     (Some(fairness), Settled::Committed(entries)) if !entries.is_empty() => {
                         fairness.won()
@@ -145,7 +145,7 @@ impl ActorState {
                 machine.completed(settled);
             }
             // An entity is given up only when no job or append of it is on its way.
-            (Message::Run(_) | Message::Completed(_), None) => {}
+            (EntityMessage::Run(_) | EntityMessage::Completed(_), None) => {}
         }
     }
 
@@ -177,7 +177,8 @@ impl EntityActor {
 
     async fn load(&self, machine: &mut Machine, reservation: &mut Reservation) {
         let (began, entity) = (Instant::now(), &mut machine.entity);
-        let loaded = catch_up(&self.0, &entity.key, &mut entity.durable, reservation).await;
+        let loaded =
+            catch_up(&self.0.shared.loader, &entity.key, &mut entity.durable, reservation).await;
         self.0.metrics.loads.record(began.elapsed());
         machine.loaded(loaded);
     }

@@ -5,18 +5,17 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use futures::future::BoxFuture;
-use tokio::sync::OwnedSemaphorePermit;
+use tokio::sync::{OwnedSemaphorePermit, oneshot};
 use tokio::time::{Instant, sleep_until, timeout_at};
 
-use super::coordinator;
-use super::directory::{Admission, Directory, TOO_MANY_ENTITIES, WhenBusy};
+use super::coordinator::CoordinatorMessage;
+use super::directory::{Admission, Directory, Shared, TOO_MANY_ENTITIES, WhenBusy};
+use super::error::RequestError;
 use super::job::{Job, Ticket};
-use super::permits::wait_for_permit;
-use super::request::RequestError;
 use crate::base::{Backoff, Obstacle};
-use crate::domain::EntityKey;
+use crate::domain::{EntityKey, guarded};
 
-pub(super) const TOO_MANY_COMMANDS: Obstacle = Obstacle::Overloaded("pending commands");
+const TOO_MANY_COMMANDS: Obstacle = Obstacle::Overloaded("pending commands");
 
 /// Ends when a job's entity has it, or when the job is refused. It holds nothing that others need.
 pub(super) type Waiting = BoxFuture<'static, Result<(), RequestError>>;
@@ -63,7 +62,7 @@ pub(super) fn admit_by(
 }
 
 /// Hands a job to its directory, or a transaction to the coordinator. One that comes back has no permit.
-pub(super) fn offer(
+fn offer(
     directory: &Arc<Directory>,
     entity: &EntityKey,
     mut job: Job,
@@ -76,8 +75,8 @@ pub(super) fn offer(
         return Ok(Admission::NoPermit(job));
     }
     job.permit = permit;
-    let mut admission = match job.request.options.participants {
-        Some(_) => coordinator::admit(&directory.shared, job),
+    let mut admission = match job.request.participants {
+        Some(_) => admit_transaction(&directory.shared, job),
         None => directory.admit(entity, job, when_busy),
     };
     if let Ok(Admission::Full(job, _)) = &mut admission {
@@ -112,4 +111,68 @@ async fn wait_for_room(
             Admission::Full(_, obstacle) => return Err(obstacle.into()),
         };
     }
+}
+
+/// Dropping it refuses its job.
+pub(super) struct Waiter {
+    directory: Arc<Directory>,
+    entity: EntityKey,
+    job: Job,
+    until: Instant,
+    caller: oneshot::Sender<Result<Admission, RequestError>>,
+}
+
+impl Waiter {
+    fn admit(self, permit: OwnedSemaphorePermit) {
+        let Self { directory, entity, job, until, caller } = self;
+        if Instant::now() < until {
+            let _ = caller.send(offer(&directory, &entity, job, Some(permit), WhenBusy::Queue));
+        }
+    }
+}
+
+/// Leaves a job in the queue until it has been offered to its directory, or its time is up.
+async fn wait_for_permit(
+    directory: &Arc<Directory>,
+    entity: &EntityKey,
+    job: Job,
+    until: Instant,
+) -> Result<Admission, RequestError> {
+    let Shared { permits, is_closed, .. } = &*directory.shared;
+    let ((caller, mut offered), ticket) = (oneshot::channel(), job.ticket.clone());
+    let waiter =
+        Waiter { directory: directory.clone(), entity: entity.clone(), job, until, caller };
+    let guard = permits.enqueue(waiter, is_closed);
+    let offered = match timeout_at(until, &mut offered).await {
+        Ok(offered) => offered,
+        Err(_) => {
+            drop(guard);
+            // This waits only if the task has just taken the job.
+            offered.await
+        }
+    };
+    offered.unwrap_or_else(|_| match ticket.withdraw() {
+        true if is_closed.load(SeqCst) => Err(Obstacle::Stopped.into()),
+        true => Err(TOO_MANY_COMMANDS.into()),
+        false => Ok(Admission::Running),
+    })
+}
+
+/// The task that admits waiting jobs.
+pub(super) async fn admit_waiting(shared: Arc<Shared>) {
+    // Admitting can drop a command or an evicted state, whose panic must not end the task.
+    shared.permits.serve(|waiter, permit| drop(guarded("drop", || waiter.admit(permit)))).await;
+}
+
+/// Queues a transaction that has its permit, if each of its participants has room for a job.
+fn admit_transaction(shared: &Shared, job: Job) -> Result<Admission, RequestError> {
+    let participants = job.request.participants();
+    let directories = || participants.iter().flat_map(|it| Some((it.directory.as_ref()?, &it.key)));
+    // Nothing is held until all have room. Senders that race may each take the last place.
+    if let Some(obstacle) = directories().find_map(|(it, key)| it.obstacle_to_lending(key)) {
+        return Ok(Admission::Full(job, obstacle));
+    }
+    directories().for_each(|(directory, key)| directory.lend(key));
+    shared.coordinator.send(CoordinatorMessage::Transaction(job)).map_err(|_| Obstacle::Stopped)?;
+    Ok(Admission::Running)
 }

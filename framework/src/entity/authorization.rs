@@ -16,8 +16,8 @@ use tracing::Instrument;
 use super::Envelope;
 use super::admission::{Waiting, admit_now};
 use super::directory::Directory;
+use super::error::RequestError;
 use super::job::Job;
-use super::request::RequestError;
 use crate::base::{Obstacle, guarded_async};
 use crate::domain::{Denial, EntityKey, Invalid};
 
@@ -47,7 +47,7 @@ impl Authorizer {
         deadline: Instant,
     ) -> Result<Job, RequestError> {
         let earlier: Vec<_> = {
-            let participants = job.request.options.participants().iter().map(|it| &it.key);
+            let participants = job.request.participants().iter().map(|it| &it.key);
             let turns = self.last_turns.lock();
             participants.chain([entity]).filter_map(|key| turns.get(key).cloned()).collect()
         };

@@ -22,7 +22,7 @@ pub(super) struct Budget {
 
 /// One actor's part of a budget.
 pub(super) struct Reservation {
-    budget: Arc<Budget>,
+    pub budget: Arc<Budget>,
     bytes: usize,
 }
 

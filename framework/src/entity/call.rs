@@ -7,29 +7,19 @@ use tokio::runtime::Handle;
 use tokio::sync::oneshot;
 use tokio::time::{Instant, timeout_at};
 
+use super::address::Address;
 use super::admission::{Waiting, admit_by, admit_now, permit_now};
 use super::authorization::Authorizer;
 use super::directory::Directory;
+use super::error::RequestError;
 use super::job::{Answer, Job, Response, Ticket};
-use super::request::{Request, RequestError};
-use super::trace::{Outcome, Trace};
+use super::metrics::Outcome;
+use super::request::Request;
+use super::trace::Trace;
 use crate::base::{Error, Obstacle, deadline_after, trace_context};
-use crate::domain::{EntityKey, Invalid};
 use crate::store::Head;
 
-/// The way to one entity.
-#[derive(Clone)]
-pub(super) struct Address {
-    /// `None` if the app was not given its aggregate.
-    pub directory: Option<Arc<Directory>>,
-    pub key: EntityKey,
-}
-
 impl Address {
-    pub fn directory(&self) -> Result<&Arc<Directory>, Invalid> {
-        self.directory.as_ref().ok_or_else(|| Invalid::unknown("aggregate", self.key.aggregate()))
-    }
-
     /// Who must allow a command, if anybody must.
     fn authorizer_of(&self, job: &Job) -> Option<Arc<Authorizer>> {
         let authorizer = self.directory.as_ref()?.shared.authorizer.as_ref()?;
@@ -102,7 +92,7 @@ impl Outgoing {
     ) -> Self {
         let mut trace = Trace::begin(entity, command);
         request.span = trace.span.clone();
-        if let count @ 1.. = request.options.participants().len() {
+        if let count @ 1.. = request.participants().len() {
             request.span.record("participants", count);
         }
         trace_context::inject(&request.span, &mut request.options.metadata);

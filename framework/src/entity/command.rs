@@ -1,4 +1,4 @@
-//! The typed side of each request: a command, a read, and a timer that fires.
+//! The typed side of a command, whether a caller's or a timer's, and of a read.
 
 use std::any::Any;
 use std::fmt;
@@ -7,8 +7,9 @@ use serde::de::DeserializeOwned;
 use serde::ser::SerializeStruct;
 use serde::{Serialize, Serializer};
 
+use super::body::Body;
+use super::decision::DecisionContext;
 use super::job::Response;
-use super::request::{Body, DecisionContext};
 use super::typed::{State, downcast, downcast_mut};
 use crate::base::SendError;
 use crate::domain::personal::scope;

@@ -5,9 +5,10 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use super::aggregate_type::AggregateType;
 use super::keys::KeyWindow;
 use super::life::Life;
-use super::typed::{AggregateType, Instance, State};
+use super::typed::{Instance, State};
 use crate::domain::{CommitId, Invalid, Metadata, Position, Timestamp, guarded};
 use crate::journal::Entry;
 use crate::store::{Head, Stored, TimerRecord};

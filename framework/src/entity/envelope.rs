@@ -23,7 +23,7 @@ pub(super) type Lent = Arc<Mutex<Option<Job>>>;
 impl Envelope {
     pub(super) fn new(entity: &EntityKey, job: Job) -> (Self, Lent) {
         let options = &job.request.options;
-        let entities = match options.participants() {
+        let entities = match job.request.participants() {
             [] => vec![entity.clone()],
             all => all.iter().map(|address| address.key.clone()).collect(),
         };

@@ -6,7 +6,7 @@ use std::any::type_name;
 
 use serde::Serialize;
 
-use super::request::Options;
+use super::options::Options;
 use crate::domain::{Invalid, round_trip};
 use crate::journal::Entry;
 

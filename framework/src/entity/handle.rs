@@ -4,7 +4,7 @@ use std::fmt;
 use std::marker::PhantomData;
 
 use super::Sending;
-use super::call::Address;
+use super::address::Address;
 use super::command::Read;
 use super::life::Life;
 use super::request::Request;
@@ -30,7 +30,7 @@ impl<A: Evolve> Entity<A> {
     where
         A: Decide<C>,
     {
-        Sending::new(self.clone(), command)
+        Sending::new(self.address.clone(), command)
     }
 
     /// Looks at the entity's state. It reflects every command that was acknowledged before, on

@@ -6,7 +6,8 @@ use std::sync::atomic::{AtomicU8, Ordering::SeqCst};
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
 use tracing::field::display;
 
-use super::request::{Request, RequestError};
+use super::error::RequestError;
+use super::request::Request;
 use super::typed::State;
 use crate::domain::Position;
 use crate::journal::Entry;

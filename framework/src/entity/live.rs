@@ -2,10 +2,11 @@
 
 use std::collections::VecDeque;
 
+use super::aggregate_type::AggregateType;
 use super::durable::Durable;
 use super::fairness::Fairness;
 use super::life::Life;
-use super::typed::{AggregateType, Instance, State};
+use super::typed::{Instance, State};
 use crate::domain::EntityKey;
 
 /// An idle entity keeps its second copy of a state only if that is larger than this. Copying a

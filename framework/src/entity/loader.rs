@@ -6,7 +6,7 @@ use tokio::sync::{Semaphore, SemaphorePermit, mpsc, oneshot};
 
 use crate::domain::EntityKey;
 use crate::journal::Node;
-use crate::store::{Journal, Load, Loaded, Snapshots, StoreError, StoreErrorKind};
+use crate::store::{Load, Loaded, StoreError, StoreErrorKind};
 
 const MOST_IN_GROUP: usize = 256;
 const GROUPS_AT_ONCE: usize = 2;
@@ -16,8 +16,7 @@ const SNAPSHOTS_AT_ONCE: usize = 16;
 type Request = (Load, oneshot::Sender<Result<Loaded, StoreError>>);
 
 pub(super) struct Loader {
-    journal: Arc<dyn Journal>,
-    snapshots: Arc<dyn Snapshots>,
+    pub node: Arc<Node>,
     snapshot_permits: Semaphore,
     /// `None` if the store gains nothing by groups, which would only wait for their slowest load.
     /// It is bounded by the busy entities, each of which has one load in flight.
@@ -30,18 +29,17 @@ fn no_answer() -> StoreError {
 
 impl Loader {
     pub fn start(node: &Arc<Node>) -> Self {
-        let (journal, snapshots) = (node.store.journal.clone(), node.store.snapshots.clone());
-        let requests = journal.capabilities().grouped_loads.then(|| {
+        let requests = node.store.journal.capabilities().grouped_loads.then(|| {
             let (sender, requests) = mpsc::unbounded_channel();
             node.tasks.spawn(load_all(node.clone(), requests));
             sender
         });
-        Self { journal, snapshots, snapshot_permits: Semaphore::new(SNAPSHOTS_AT_ONCE), requests }
+        Self { node: node.clone(), snapshot_permits: Semaphore::new(SNAPSHOTS_AT_ONCE), requests }
     }
 
     pub async fn load(&self, load: Load) -> Result<Loaded, StoreError> {
         let Some(requests) = &self.requests else {
-            return self.journal.load(&[load]).await.pop().ok_or_else(no_answer)?;
+            return self.node.store.journal.load(&[load]).await.pop().ok_or_else(no_answer)?;
         };
         let (reply, loaded) = oneshot::channel();
         let _ = requests.send((load, reply));
@@ -54,7 +52,7 @@ impl Loader {
     }
 
     pub async fn snapshot(&self, entity: &EntityKey) -> Result<Option<Vec<u8>>, StoreError> {
-        self.snapshots.load(entity).await
+        self.node.store.snapshots.load(entity).await
     }
 }
 

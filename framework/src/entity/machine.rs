@@ -11,10 +11,11 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 use smol_str::SmolStr;
 
+use super::error::RequestError;
 use super::job::Job;
 use super::keys::{CommandKey, Lookup};
 use super::live::LiveEntity;
-use super::request::{Request, RequestError};
+use super::request::Request;
 use super::staging::{MOST_STAGED_STATES, Terms, Unsettled, UnsettledPart};
 use crate::base::Obstacle;
 use crate::domain::personal::scope::FetchedKeys;
@@ -256,7 +257,7 @@ impl Machine {
 
     fn decide(
         &mut self,
-        Request { options, span, body }: &mut Request,
+        Request { options, span, body, .. }: &mut Request,
         environment: &impl Environment,
     ) -> Result<Disposition, Invalid> {
         self.entity.prepare(options.expected_version)?;

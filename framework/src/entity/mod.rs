@@ -2,22 +2,29 @@
 //! coordinator for transactions.
 //!
 //! Generic code is compiled again in the application's crate, for each of its types. So only
-//! `typed`, `command`, `kernel`, `sending`, `handle` and `transaction` know an aggregate's type, and the rest works
-//! through the traits and the table that `typed` and `request` declare.
+//! `typed`, `registration`, `command`, `kernel`, `sending`, `handle` and `transaction` know an
+//! aggregate's type. The rest works through `typed`'s traits, `body` and `aggregate_type`.
 
 mod actor;
+mod address;
 mod admission;
+mod aggregate_type;
 mod authorization;
+mod body;
 mod budget;
 mod cache;
 mod call;
+mod closing;
 mod command;
 mod coordinator;
+mod decision;
 mod directory;
 mod durable;
 mod envelope;
+mod error;
 mod fairness;
 mod fingerprint;
+mod fire;
 mod handle;
 mod job;
 mod kernel;
@@ -26,8 +33,11 @@ mod life;
 mod live;
 mod loader;
 mod machine;
+mod metrics;
+mod options;
 mod permits;
 mod recovery;
+mod registration;
 mod registry;
 mod request;
 mod sealing;
@@ -48,8 +58,10 @@ pub use transaction::{
 };
 
 pub(crate) use authorization::Hook;
+pub(crate) use closing::not_closed;
 pub(crate) use kernel::Draft;
 pub(crate) use keys::Cause;
-pub(crate) use life::{Life, not_closed};
-pub(crate) use registry::{Entities, Registration};
+pub(crate) use life::Life;
+pub(crate) use registration::Registration;
+pub(crate) use registry::Entities;
 pub(crate) use transaction::{Effects, Names, Part, Parts, run as run_transaction};

@@ -5,10 +5,10 @@ use std::sync::Arc;
 use tokio::task::spawn_blocking;
 
 use super::budget::Reservation;
-use super::directory::Directory;
 use super::durable::Durable;
+use super::error::RequestError;
 use super::keys::{CommandKey, Lookup};
-use super::request::RequestError;
+use super::loader::Loader;
 use super::snapshots;
 use crate::base::Obstacle;
 use crate::domain::{EntityKey, Position};
@@ -18,17 +18,17 @@ use crate::store::{Load, Loaded, StoreError, StoreErrorKind, Stored};
 /// Brings an entity up to its head: from where it is if it is loaded, or else from its snapshot.
 /// After an error, it must be unloaded.
 pub(super) async fn catch_up(
-    directory: &Directory,
+    loader: &Loader,
     entity: &EntityKey,
     durable: &mut Durable,
     reservation: &mut Reservation,
 ) -> Result<(), RequestError> {
-    let Err(error) = replay(directory, entity, durable, reservation).await else { return Ok(()) };
+    let Err(error) = replay(loader, entity, durable, reservation).await else { return Ok(()) };
     if matches!(&error, RequestError::NotApplied(Obstacle::Store(why)) if why.is_transient()) {
         return Err(error);
     }
     // A purge that is under way leaves any part of the history, which need not make sense.
-    let node = &directory.shared.node;
+    let node = &loader.node;
     let Ok(Some(tombstone)) = Box::pin(node.tombstone_of(entity)).await else { return Err(error) };
     node.tail.raise_floor(tombstone.position);
     Ok(durable.apply(&Entry::read(tombstone))?)
@@ -36,18 +36,18 @@ pub(super) async fn catch_up(
 
 /// A history that is too short to have a snapshot comes with the head, in one call to the store.
 async fn replay(
-    directory: &Directory,
+    loader: &Loader,
     entity: &EntityKey,
     durable: &mut Durable,
     reservation: &mut Reservation,
 ) -> Result<(), RequestError> {
-    let (loader, node) = (&directory.shared.loader, &directory.shared.node);
+    let (node, aggregate) = (&loader.node, durable.aggregate);
     let is_cold = !durable.is_loaded();
-    let short = if is_cold { directory.aggregate.snapshots.first_version } else { u64::MAX };
+    let short = if is_cold { aggregate.snapshots.first_version } else { u64::MAX };
     let mut loaded = loader.load(Load::new(entity.clone(), durable.head().position, short)).await?;
     let reached = loaded.commits.last().map_or(Position::START, |last| last.position);
-    if is_cold && reached < loaded.head.position && directory.aggregate.decode_state.is_some() {
-        Box::pin(load_snapshot(directory, entity, durable, reservation)).await;
+    if is_cold && reached < loaded.head.position && aggregate.decode_state.is_some() {
+        Box::pin(load_snapshot(loader, entity, durable, reservation)).await;
         if durable.is_loaded() {
             Box::pin(confirm_snapshot(node, entity, durable, &mut loaded.commits)).await?;
         }
@@ -60,7 +60,7 @@ async fn replay(
         }
     }
     if !durable.is_loaded() {
-        directory.budget.room().await;
+        reservation.budget.room().await;
         durable.load_default()?;
     }
 
@@ -88,20 +88,20 @@ async fn replay(
 
 /// Leaves the entity unloaded if it has no usable snapshot.
 async fn load_snapshot(
-    directory: &Directory,
+    loader: &Loader,
     entity: &EntityKey,
     durable: &mut Durable,
     reservation: &mut Reservation,
 ) {
     /// A larger snapshot is decoded off the async workers.
     const SMALL: usize = 256 * 1024;
-    let (loader, aggregate) = (&directory.shared.loader, directory.aggregate);
-    directory.budget.room().await;
+    let (node, aggregate) = (&loader.node, durable.aggregate);
+    reservation.budget.room().await;
     let _permit = loader.snapshot_permit().await;
     // Others may have taken the room while it waited for its permit.
-    directory.budget.room().await;
-    let stamp = directory.shared.node.stamps.of(PartKind::State, aggregate.name);
-    let propagates = directory.shared.node.settings.propagated.has_names();
+    reservation.budget.room().await;
+    let stamp = node.stamps.of(PartKind::State, aggregate.name);
+    let propagates = node.settings.propagated.has_names();
     let decoded = match loader.snapshot(entity).await {
         Ok(None) => return,
         Ok(Some(bytes)) if bytes.len() <= SMALL => snapshots::decode(aggregate, stamp, &bytes),

@@ -9,52 +9,25 @@ use ractor::ActorCell;
 use tokio::sync::mpsc;
 
 use super::Entity;
+use super::address::Address;
+use super::admission::admit_waiting;
 use super::authorization::{Authorizer, Hook};
-use super::call::Address;
 use super::coordinator;
 use super::directory::{Directory, Shared};
+use super::fire::FireTimer;
 use super::loader::Loader;
-use super::permits::{Permits, admit_waiting};
-use super::request::{FireTimer, Request};
+use super::permits::Permits;
+use super::registration::Registration;
+use super::request::Request;
 use super::snapshots::Snapshotter;
-use super::typed::{AggregateType, downcast};
+use super::typed::downcast;
 use crate::base::Error;
-use crate::domain::{Aggregate, Decide, EntityKey, Evolve, NoTimer};
+use crate::domain::{EntityKey, Evolve};
 use crate::journal::{Node, Schema};
 use crate::keyring::Keyring;
 
 /// An entity is idle once this many sweeps have found it unused.
 const SWEEPS_TO_IDLE: u32 = 4;
-
-/// An aggregate that an app is to serve.
-#[derive(Clone, Copy)]
-pub(crate) struct Registration {
-    pub schema: Schema,
-    pub has_timers: bool,
-    aggregate: &'static AggregateType,
-}
-
-impl Registration {
-    pub fn of<A: Decide<<A as Aggregate>::Timer>>() -> Self {
-        let schema = Schema::of::<A>();
-        let aggregate = match uses_snapshots(&schema) {
-            true => const { &AggregateType::of::<A>() },
-            false => const { &AggregateType { decode_state: None, ..AggregateType::of::<A>() } },
-        };
-        Self { schema, has_timers: TypeId::of::<A::Timer>() != TypeId::of::<NoTimer>(), aggregate }
-    }
-}
-
-fn uses_snapshots(schema: &Schema) -> bool {
-    let Some(field) = schema.outline.skipped() else { return true };
-    tracing::warn!(
-        aggregate = schema.name,
-        field,
-        "no snapshots are used, because they would lose a field that serde skips; store it, or \
-         declare `#[snapshot(allow_skipped)]` if no decision depends on it"
-    );
-    false
-}
 
 pub(crate) struct Entities {
     shared: Arc<Shared>,

@@ -12,15 +12,16 @@ use ractor::{ActorRef, Message};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::runtime::Handle;
-use tracing::Span;
 
+use super::Receipt;
+use super::address::Address;
 use super::call::Outgoing;
 use super::command::{Command, OutcomeCodec, Sent, receipt};
 use super::fingerprint::{self, Fingerprint};
 use super::keys::{Cause, CommandKey, callers_hash};
-use super::request::{Options, Request};
-use super::trace::Outcome;
-use super::{Entity, Receipt};
+use super::metrics::Outcome;
+use super::options::Options;
+use super::request::Request;
 use crate::base::SendError;
 use crate::domain::{Aggregate, Decide, Metadata, Timestamp};
 
@@ -30,7 +31,7 @@ use crate::domain::{Aggregate, Decide, Metadata, Timestamp};
 /// A future that is no longer polled holds nothing that other commands need.
 #[must_use = "a command is sent only when it is awaited or enqueued"]
 pub struct Sending<A: Decide<C>, C> {
-    entity: Entity<A>,
+    entity: Address,
     command: C,
     options: Options,
     /// It is there if `options` has a key.
@@ -40,7 +41,7 @@ pub struct Sending<A: Decide<C>, C> {
 }
 
 impl<A: Decide<C>, C: Send + 'static> Sending<A, C> {
-    pub(super) fn new(entity: Entity<A>, command: C) -> Self {
+    pub(super) fn new(entity: Address, command: C) -> Self {
         Self {
             entity,
             command,
@@ -122,7 +123,7 @@ impl<A: Decide<C>, C: Send + 'static> Sending<A, C> {
     /// Says when the command happened, for history that is imported or reported late.
     ///
     /// It is decided with that time as [`Context::now`](crate::Context::now), its facts have that
-    /// [time](crate::Fact::time), and [`Entity::at`] goes by it. It is stored at the journal's end
+    /// [time](crate::Fact::time), and [`Entity::at`](crate::Entity::at) goes by it. It is stored at the journal's end
     /// like any other, and [`since`](crate::Commits::since) goes by when that was.
     pub fn happened_at(mut self, time: impl Into<Timestamp>) -> Self {
         self.options.set_happened_at(time.into());
@@ -158,9 +159,8 @@ impl<A: Decide<C>, C: Send + 'static> Sending<A, C> {
         if let (Some(fingerprint), Some(key)) = (fingerprint, &options.key) {
             options.set_fingerprint(fingerprint(&command, &key.text));
         }
-        let body = Command::<A, C>::new(command, codec);
-        let request = Box::new(Request { options, span: Span::none(), body });
-        Outgoing::new(entity.address, request, type_name::<C>(), timeout)
+        let request = Request::new(options, Command::<A, C>::new(command, codec));
+        Outgoing::new(entity, request, type_name::<C>(), timeout)
     }
 }
 
@@ -191,7 +191,8 @@ impl<A: Decide<C>, C: Send + 'static> IntoFuture for Sending<A, C> {
 
 impl<A: Decide<C>, C> fmt::Debug for Sending<A, C> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Sending").field("entity", &self.entity).finish_non_exhaustive()
+        let entity = format_args!("Entity({})", self.entity.key);
+        f.debug_struct("Sending").field("entity", &entity).finish_non_exhaustive()
     }
 }
 

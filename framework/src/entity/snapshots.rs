@@ -14,8 +14,8 @@ use futures::{StreamExt, stream};
 use serde::{Deserialize, Serialize};
 use tokio::sync::{mpsc, oneshot};
 
+use super::aggregate_type::AggregateType;
 use super::durable::{Durable, Snapshot, SystemState};
-use super::typed::AggregateType;
 use crate::domain::{Codec, CommitId, Digest, EntityKey, Invalid, guarded, limits};
 use crate::journal::{Node, PartKind, Stamp, last_if_tombstone};
 use crate::store::{StoreError, add_checksum, decode_record, encode_record, strip_checksum};

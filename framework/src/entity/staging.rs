@@ -4,11 +4,12 @@ use std::collections::VecDeque;
 
 use foldhash::HashSet;
 
+use super::decision::DecisionContext;
 use super::kernel::Draft;
 use super::keys::CommandKey;
 use super::life::Life;
 use super::live::{LiveEntity, Tentative};
-use super::request::{DecisionContext, Options};
+use super::options::Options;
 use crate::domain::{CommitId, Invalid, Timestamp, guarded};
 use crate::journal::{Decoded, States};
 use crate::store::Commit;

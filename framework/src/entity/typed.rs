@@ -1,72 +1,11 @@
-//! An aggregate's own code, behind traits and a table that hide its type from the runtime.
+//! An aggregate's own code, behind traits that hide its type from the runtime.
 
 use std::any::Any;
-use std::time::Duration;
 
-use super::command;
-use super::live::LiveEntity;
-use super::request::DecisionContext;
 use crate::domain::{
-    Aggregate, Codec, Decide, EntityKey, Evolve, Invalid, encode_state, guarded, limits, memory_of,
+    Aggregate, EntityKey, Evolve, Invalid, encode_state, guarded, limits, memory_of,
 };
 use crate::journal::{Entry, evolve};
-use crate::store::TimerRecord;
-
-type DecodeState = fn(Codec, &[u8]) -> Result<Box<dyn State>, String>;
-
-/// An aggregate's constants, and those of its functions that need no state.
-pub(super) struct AggregateType {
-    pub name: &'static str,
-    pub codec: Codec,
-    pub key_window: usize,
-    pub tags_revision: u16,
-    pub snapshots: SnapshotRules,
-    /// Makes an entity that has not been loaded.
-    pub cold: fn(&'static Self, &EntityKey) -> Result<Box<LiveEntity>, Invalid>,
-    /// Reads a snapshot's state. `None` if the aggregate takes no snapshots.
-    pub decode_state: Option<DecodeState>,
-    /// Decides a stored timer's command.
-    pub fire: fn(&mut DecisionContext, &TimerRecord) -> Result<(), Invalid>,
-    /// Completes a draft that has only a key or a marker.
-    pub stage_nothing: fn(&mut DecisionContext) -> Result<(), Invalid>,
-}
-
-/// A [`SnapshotPolicy`](crate::SnapshotPolicy) without its predicate, which [`State::apply`] runs.
-pub(super) struct SnapshotRules {
-    pub revision: u32,
-    pub every: Option<u64>,
-    pub after: Option<Duration>,
-    pub on_passivation: bool,
-    pub first_version: u64,
-}
-
-impl AggregateType {
-    pub const fn of<A: Decide<<A as Aggregate>::Timer>>() -> Self {
-        Self {
-            name: A::NAME,
-            codec: A::CODEC,
-            key_window: A::KEY_WINDOW,
-            tags_revision: A::TAGS_REVISION,
-            snapshots: SnapshotRules {
-                revision: A::SNAPSHOTS.revision,
-                every: A::SNAPSHOTS.every,
-                after: A::SNAPSHOTS.after,
-                on_passivation: A::SNAPSHOTS.on_passivation,
-                first_version: A::SNAPSHOTS.first_version(),
-            },
-            cold: |aggregate, key| {
-                let instance = Typed::<A> { id: parse_id::<A>(key)?, state: None };
-                Ok(Box::new(LiveEntity::cold(aggregate, key, instance)))
-            },
-            decode_state: match A::SNAPSHOTS.is_never() {
-                true => None,
-                false => Some(|codec, bytes| Ok(Box::new(codec.decode::<A>(bytes)?))),
-            },
-            fire: command::fire::<A>,
-            stage_nothing: |on| command::stage::<A>(on, &[], &[], false),
-        }
-    }
-}
 
 /// An aggregate's state. Each method runs the application's code, and only `apply` guards it.
 pub(super) trait State: Any + Send + Sync {
@@ -111,7 +50,7 @@ impl<A: Evolve> State for A {
 
 /// An entity's id, and its state if that is loaded.
 ///
-/// It is the unsized tail of a [`LiveEntity`], so that an entity is one allocation, and a command
+/// It is the unsized tail of a [`LiveEntity`](super::live::LiveEntity), so that an entity is one allocation, and a command
 /// to one that was idle misses the processor's cache once.
 pub(super) trait Instance: Send + Sync {
     fn id(&self) -> &dyn Any;
@@ -122,9 +61,9 @@ pub(super) trait Instance: Send + Sync {
     fn take_state(&mut self) -> Option<Box<dyn State>>;
 }
 
-struct Typed<A: Aggregate> {
-    id: A::Id,
-    state: Option<A>,
+pub(super) struct Typed<A: Aggregate> {
+    pub id: A::Id,
+    pub state: Option<A>,
 }
 
 impl<A: Evolve> Instance for Typed<A> {

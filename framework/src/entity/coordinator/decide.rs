@@ -2,15 +2,17 @@
 
 use smallvec::SmallVec;
 
-use super::group::{Decided, Group, GroupId, Weight};
-use super::machine::{Machine, Queued};
-use super::member::MemberId;
+use super::group::{Decided, Group, Weight};
+use super::ids::{GroupId, MemberId};
+use super::machine::Machine;
+use super::queued::Queued;
 use crate::base::Obstacle;
 use crate::domain::personal::scope;
 use crate::domain::{Invalid, Metadata, limits};
+use crate::entity::error::RequestError;
 use crate::entity::life::Life;
 use crate::entity::live::Tentative;
-use crate::entity::request::{Request, RequestError};
+use crate::entity::request::Request;
 use crate::entity::staging::{Staged, Terms};
 use crate::entity::transaction::{Part, Parts};
 
@@ -27,7 +29,7 @@ impl Machine {
             _ => {
                 let _inside = request.span.clone().entered();
                 let keyring = self.keyring.clone();
-                let decide = |request: &mut Request| match request.options.participants.is_some() {
+                let decide = |request: &mut Request| match request.participants.is_some() {
                     true => self.decide_transaction(request, members),
                     false => self.decide_single(request, members[0]),
                 };
@@ -67,10 +69,10 @@ impl Machine {
     /// The closure only collects effects, so a rejection leaves every tentative state as it was.
     fn decide_transaction(
         &mut self,
-        Request { options, body, .. }: &mut Request,
+        Request { options, participants, body, .. }: &mut Request,
         members: &[MemberId],
     ) -> Result<Commits, Invalid> {
-        let named = options.participants.as_deref().expect("it is a transaction");
+        let named = participants.as_deref().expect("it is a transaction");
         for &member in members {
             let entity = self.members[member].entity_mut();
             entity.prepare(None)?;

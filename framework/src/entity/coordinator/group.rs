@@ -2,14 +2,12 @@
 
 use smallvec::SmallVec;
 
-use super::machine::Queued;
-use super::member::{MemberId, MemberIds};
+use super::ids::{MemberId, MemberIds};
+use super::queued::Queued;
 use crate::domain::limits;
-use crate::entity::request::RequestError;
+use crate::entity::error::RequestError;
 use crate::entity::staging::{MOST_STAGED_STATES, Staged, UnsettledPart};
 use crate::store::AtomicAppend;
-
-pub(in crate::entity) type GroupId = usize;
 
 /// Jobs that share an entity are in one group, in the order in which they were decided.
 #[derive(Default)]

@@ -14,23 +14,22 @@ use slab::Slab;
 use smol_str::SmolStr;
 use tokio::time::Instant;
 
-use super::FirstUse;
-use super::group::{Group, GroupId};
-use super::member::{Loading, Member, MemberId, MemberIds, Presence};
+use super::group::Group;
+use super::ids::{GroupId, JobId, MemberId, MemberIds};
+use super::member::{Member, Presence};
+use super::message::{FirstUse, Loading};
+use super::queued::{KeySearch, Queued};
 use crate::base::Obstacle;
 use crate::domain::EntityKey;
 use crate::domain::personal::scope::FetchedKeys;
 use crate::entity::budget::Reservation;
 use crate::entity::directory::Directory;
+use crate::entity::error::RequestError;
 use crate::entity::job::Job;
 use crate::entity::keys::{CommandKey, Lookup};
-use crate::entity::request::RequestError;
 use crate::journal::{Node, Write};
 use crate::keyring::Keyring;
 use crate::store::{AtomicAppend, Head};
-
-/// Jobs are numbered in the order in which they came.
-pub(in crate::entity) type JobId = u64;
 
 /// What the machine wants done next.
 pub(super) enum Action {
@@ -44,22 +43,6 @@ pub(super) enum Action {
     Append(GroupId, Write<AtomicAppend>, Option<Instant>),
     /// Make sure that the entities are still at these heads, and call [`Machine::completed`].
     Check(GroupId, Vec<(EntityKey, Head)>),
-}
-
-pub(super) struct Queued {
-    pub id: JobId,
-    pub job: Job,
-    /// The first keeps its key.
-    pub members: MemberIds,
-    key: KeySearch,
-}
-
-/// A search for an earlier use of a job's key. It holds for one epoch of the job's first member.
-#[derive(Clone, Copy, PartialEq)]
-enum KeySearch {
-    NotBegun,
-    Running { epoch: u64 },
-    FoundNone { epoch: u64 },
 }
 
 pub(super) struct Machine {
@@ -150,7 +133,7 @@ impl Machine {
     /// Ends the transactions whose time is up, because other jobs wait behind them.
     pub fn sweep(&mut self, now: Instant) {
         let is_late = |Queued { job, .. }: &&Queued| {
-            let participants = job.request.options.participants.as_ref();
+            let participants = job.request.participants.as_ref();
             job.ticket.is_abandoned() || participants.is_some_and(|it| it.deadline <= now)
         };
         let late: Vec<_> = self.waiting.values().filter(is_late).map(|late| late.id).collect();

@@ -3,18 +3,12 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use smallvec::SmallVec;
-
-use super::group::GroupId;
-use super::machine::JobId;
+use super::ids::{GroupId, JobId};
 use crate::domain::EntityKey;
 use crate::entity::budget::Reservation;
 use crate::entity::directory::Directory;
 use crate::entity::live::LiveEntity;
 use crate::entity::staging::Unsettled;
-
-pub(super) type MemberId = usize;
-pub(super) type MemberIds = SmallVec<[MemberId; 2]>;
 
 pub(super) struct Member {
     pub key: EntityKey,
@@ -41,13 +35,6 @@ pub(super) enum Presence {
     Awaited,
     Loading,
     Here(Box<LiveEntity>, Reservation),
-}
-
-/// An entity on its way to the store and back.
-pub(in crate::entity) struct Loading {
-    pub entity: Box<LiveEntity>,
-    pub reservation: Reservation,
-    pub(super) after: JobId,
 }
 
 impl Member {

@@ -7,68 +7,37 @@
 
 mod decide;
 mod group;
+mod ids;
 mod machine;
 mod member;
+mod message;
+mod queued;
 mod settle;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender};
+use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::time::{Instant, MissedTickBehavior, interval, sleep_until};
 
-use self::group::GroupId;
-use self::machine::{Action, JobId, Machine};
-use self::member::{Loading, MemberId};
-use super::call::Address;
-use super::directory::{Admission, Directory, Shared};
-use super::job::Job;
+use self::ids::GroupId;
+use self::machine::{Action, Machine};
+use self::message::Loading;
+pub(super) use self::message::{CoordinatorMessage, Inbox};
+use super::address::Address;
+use super::directory::Shared;
 use super::recovery::{catch_up, first_use};
-use super::request::RequestError;
 use super::sealing::fetch_keys;
-use crate::base::Obstacle;
-use crate::domain::personal::scope::FetchedKeys;
-use crate::domain::{EntityKey, Position};
-use crate::journal::{Entry, Listener, Node, Settled, has_any_moved, rest_of_transaction};
-use crate::store::{AtomicAppend, Head, StoreError};
+use crate::domain::EntityKey;
+use crate::journal::{Listener, Node, Settled, has_any_moved, rest_of_transaction};
+use crate::store::{AtomicAppend, Head};
 
 /// How often waiting transactions are held against their deadlines.
 const SWEEP: Duration = Duration::from_millis(100);
 /// So many messages are taken before any is acted on.
 const MOST_AT_ONCE: usize = 64;
 
-/// Jobs are bounded by their permits, and the other messages by the jobs.
-pub(super) type Inbox = UnboundedSender<Message>;
-
-pub(super) enum Message {
-    Transaction(Job),
-    /// A job for one entity, which is lent just now.
-    Single(Job, Arc<Directory>, EntityKey),
-    /// An actor has given up an entity that is to be lent.
-    Released(EntityKey),
-    Loaded(MemberId, Loading, Result<(), RequestError>),
-    LookedUp(JobId, FirstUse),
-    FetchedKeys(JobId, Result<FetchedKeys, RequestError>),
-    Completed(GroupId, Settled),
-}
-
-/// The commit that first used a key, and the position at which its transaction ends.
-type FirstUse = Result<Option<(Arc<Entry>, Position)>, StoreError>;
-
-/// Queues a transaction that has its permit, if each of its participants has room for a job.
-pub(super) fn admit(shared: &Shared, job: Job) -> Result<Admission, RequestError> {
-    let participants = job.request.options.participants();
-    let directories = || participants.iter().flat_map(|it| Some((it.directory.as_ref()?, &it.key)));
-    // Nothing is held until all have room. Senders that race may each take the last place.
-    if let Some(obstacle) = directories().find_map(|(it, key)| it.obstacle_to_lending(key)) {
-        return Ok(Admission::Full(job, obstacle));
-    }
-    directories().for_each(|(directory, key)| directory.lend(key));
-    shared.coordinator.send(Message::Transaction(job)).map_err(|_| Obstacle::Stopped)?;
-    Ok(Admission::Running)
-}
-
-pub(super) async fn run(shared: Arc<Shared>, mut inbox: UnboundedReceiver<Message>) {
+pub(super) async fn run(shared: Arc<Shared>, mut inbox: UnboundedReceiver<CoordinatorMessage>) {
     let mut machine = Machine::new(shared.node.clone(), shared.keyring.clone());
     let mut messages = Vec::new();
     let mut sweeps = interval(SWEEP);
@@ -89,24 +58,26 @@ pub(super) async fn run(shared: Arc<Shared>, mut inbox: UnboundedReceiver<Messag
     }
 }
 
-fn receive(machine: &mut Machine, message: Message) {
+fn receive(machine: &mut Machine, message: CoordinatorMessage) {
     match message {
-        Message::Transaction(job) => {
+        CoordinatorMessage::Transaction(job) => {
             let member = |Address { directory, key }: &Address| {
                 Some(machine.member(directory.as_ref()?, key))
             };
-            let members = job.request.options.participants().iter().flat_map(member).collect();
+            let members = job.request.participants().iter().flat_map(member).collect();
             machine.enqueue(job, members);
         }
-        Message::Single(job, directory, key) => {
+        CoordinatorMessage::Single(job, directory, key) => {
             let member = machine.member(&directory, &key);
             machine.enqueue(job, [member].into_iter().collect());
         }
-        Message::Released(key) => machine.released(&key),
-        Message::Loaded(member, loading, loaded) => machine.loaded(member, loading, loaded),
-        Message::LookedUp(job, first_use) => machine.looked_up(job, first_use),
-        Message::FetchedKeys(job, keys) => machine.fetched_keys(job, keys),
-        Message::Completed(group, settled) => machine.completed(group, settled),
+        CoordinatorMessage::Released(key) => machine.released(&key),
+        CoordinatorMessage::Loaded(member, loading, loaded) => {
+            machine.loaded(member, loading, loaded)
+        }
+        CoordinatorMessage::LookedUp(job, first_use) => machine.looked_up(job, first_use),
+        CoordinatorMessage::FetchedKeys(job, keys) => machine.fetched_keys(job, keys),
+        CoordinatorMessage::Completed(group, settled) => machine.completed(group, settled),
     }
 }
 
@@ -114,7 +85,7 @@ struct GroupListener(GroupId, Inbox);
 
 impl Listener for GroupListener {
     fn settled(&self, settled: Settled) {
-        let _ = self.1.send(Message::Completed(self.0, settled));
+        let _ = self.1.send(CoordinatorMessage::Completed(self.0, settled));
     }
 }
 
@@ -134,15 +105,17 @@ fn act(Shared { node, coordinator, keyring, .. }: &Shared, action: Action) {
         }),
         Action::Load(member, directory, mut loading) => tasks.spawn(async move {
             let (began, Loading { entity, reservation, .. }) = (Instant::now(), &mut loading);
-            let loaded = catch_up(&directory, &entity.key, &mut entity.durable, reservation).await;
+            let loaded =
+                catch_up(&directory.shared.loader, &entity.key, &mut entity.durable, reservation)
+                    .await;
             directory.metrics.loads.record(began.elapsed());
-            let _ = inbox.send(Message::Loaded(member, loading, loaded));
+            let _ = inbox.send(CoordinatorMessage::Loaded(member, loading, loaded));
         }),
         Action::FetchKeys(job, subjects) => {
             let keyring = keyring.clone();
             tasks.spawn(async move {
                 let keys = fetch_keys(keyring.as_ref(), subjects).await;
-                let _ = inbox.send(Message::FetchedKeys(job, keys));
+                let _ = inbox.send(CoordinatorMessage::FetchedKeys(job, keys));
             });
         }
         Action::Lookup(job, entity, key, lookup) => tasks.spawn(async move {
@@ -154,7 +127,7 @@ fn act(Shared { node, coordinator, keyring, .. }: &Shared, action: Action) {
                 let end = rest.last().map_or(first.position(), |last| last.position);
                 Ok(Some((first, end)))
             };
-            let _ = inbox.send(Message::LookedUp(job, found.await));
+            let _ = inbox.send(CoordinatorMessage::LookedUp(job, found.await));
         }),
     }
 }

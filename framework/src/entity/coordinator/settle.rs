@@ -5,11 +5,12 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use smallvec::SmallVec;
 
-use super::group::{Decided, Group, GroupId};
-use super::machine::{Action, Machine, Queued};
-use super::member::MemberId;
+use super::group::{Decided, Group};
+use super::ids::{GroupId, MemberId};
+use super::machine::{Action, Machine};
+use super::queued::Queued;
 use crate::domain::{EntityKey, Invalid};
-use crate::entity::request::RequestError;
+use crate::entity::error::RequestError;
 use crate::journal::{Entry, Settled, Write};
 use crate::store::{AtomicAppend, Head};
 

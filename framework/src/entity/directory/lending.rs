@@ -8,10 +8,10 @@ use std::sync::Arc;
 use super::{Admission, Busy, Directory, TOO_MANY_ENTITIES, TOO_MANY_FOR_ONE, is_alive};
 use crate::base::Obstacle;
 use crate::domain::{EntityKey, Invalid};
-use crate::entity::coordinator::Message;
+use crate::entity::coordinator::CoordinatorMessage;
+use crate::entity::error::RequestError;
 use crate::entity::job::Job;
 use crate::entity::live::LiveEntity;
-use crate::entity::request::RequestError;
 
 impl Directory {
     /// The bound that another job for this entity would pass.
@@ -39,7 +39,7 @@ impl Directory {
             return Ok(Admission::Full(job, TOO_MANY_FOR_ONE));
         }
         *jobs += 1;
-        let message = Message::Single(job, self.clone(), key.clone());
+        let message = CoordinatorMessage::Single(job, self.clone(), key.clone());
         self.shared.coordinator.send(message).map_err(|_| Obstacle::Stopped)?;
         Ok(Admission::Running)
     }

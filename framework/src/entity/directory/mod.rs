@@ -6,6 +6,7 @@
 //! reaches the actor that has its entity. No step looks at more entities than it moves.
 
 mod lending;
+mod passivation;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -16,20 +17,21 @@ use parking_lot::Mutex;
 use ractor::{ActorCell, ActorId, ActorRef, ActorRuntime, ActorStatus};
 use tokio::sync::oneshot;
 
-use super::actor::{EntityActor, Message};
+use super::actor::{EntityActor, EntityMessage};
+use super::admission::Waiter;
+use super::aggregate_type::AggregateType;
 use super::authorization::Authorizer;
 use super::budget::Budget;
 use super::cache::Cache;
-use super::coordinator::{self, Inbox};
+use super::coordinator::{CoordinatorMessage, Inbox};
+use super::error::RequestError;
 use super::fairness::Fairness;
 use super::job::Job;
 use super::live::LiveEntity;
 use super::loader::Loader;
+use super::metrics::Metrics;
 use super::permits::Permits;
-use super::request::RequestError;
 use super::snapshots::Snapshotter;
-use super::trace::Metrics;
-use super::typed::AggregateType;
 use crate::base::Obstacle;
 use crate::domain::{EntityKey, Invalid};
 use crate::journal::Node;
@@ -48,7 +50,7 @@ pub(super) struct Shared {
     pub loader: Loader,
     pub snapshotter: Snapshotter,
     /// A permit for each pending job.
-    pub permits: Permits,
+    pub permits: Permits<Waiter>,
     /// It is there if the app has personal values.
     pub keyring: Option<Arc<Keyring>>,
     pub authorizer: Option<Arc<Authorizer>>,
@@ -75,14 +77,14 @@ struct Entities {
     lent: HashMap<EntityKey, usize>,
     idle: Cache,
     /// Actors without an entity. The last was used last, so its memory is the warmest.
-    spare: Vec<ActorRef<Message>>,
+    spare: Vec<ActorRef<EntityMessage>>,
     /// What the gauge of live entities has been told.
     reported: usize,
 }
 
 enum Busy {
     Running {
-        actor: ActorRef<Message>,
+        actor: ActorRef<EntityMessage>,
         jobs: usize,
     },
     /// Each sender is dropped when the entity gets its actor.
@@ -140,7 +142,7 @@ impl Directory {
                 }
                 Some(Busy::Running { actor, jobs }) if is_alive(actor) => {
                     *jobs += 1;
-                    actor.send_message(Message::Run(job)).map_err(|_| Obstacle::Stopped)?;
+                    actor.send_message(EntityMessage::Run(job)).map_err(|_| Obstacle::Stopped)?;
                     return Ok(Admission::Running);
                 }
                 Some(Busy::Queued(jobs)) => {
@@ -208,8 +210,8 @@ impl Directory {
         let (key, mut entity, mut count) = (entity.key.clone(), Some(entity), 0);
         for job in jobs {
             let message = match entity.take() {
-                Some(entity) => Message::Start(entity, job),
-                None => Message::Run(job),
+                Some(entity) => EntityMessage::Start(entity, job),
+                None => EntityMessage::Run(job),
             };
             actor.send_message(message).map_err(|_| Obstacle::Stopped)?;
             count += 1;
@@ -218,7 +220,7 @@ impl Directory {
         Ok(())
     }
 
-    fn spawn(self: &Arc<Self>) -> Result<ActorRef<Message>, Obstacle> {
+    fn spawn(self: &Arc<Self>) -> Result<ActorRef<EntityMessage>, Obstacle> {
         let Shared { node, supervisor, .. } = &*self.shared;
         // The caller may be on a thread of its own.
         let _inside = node.tasks.runtime.enter();
@@ -248,7 +250,7 @@ impl Directory {
             entities.idle.put(entity, size);
         }
         if entities.lent.contains_key(key) {
-            let _ = self.shared.coordinator.send(coordinator::Message::Released(key.clone()));
+            let _ = self.shared.coordinator.send(CoordinatorMessage::Released(key.clone()));
         }
         self.start_queued(&mut entities);
         self.trim(entities);
@@ -277,50 +279,11 @@ impl Directory {
         }
     }
 
-    /// Evicts the idle entities that are over the bounds, and releases the lock.
-    fn trim(&self, mut entities: parking_lot::MutexGuard<Entities>) {
-        let settings = &self.shared.node.settings;
-        let room = settings.live_entities.map(|most| most.saturating_sub(entities.in_use()));
-        let evicted = entities.idle.trim(room.unwrap_or(usize::MAX), settings.entity_memory);
-        self.report(&mut entities);
-        drop(entities);
-        evicted.into_iter().for_each(|(entity, size)| self.passivate(entity, Some(size)));
-    }
-
     fn report(&self, entities: &mut Entities) {
         let live = entities.live();
         if live != entities.reported {
             self.metrics.live.increment(live as f64 - entities.reported as f64);
             entities.reported = live;
-        }
-    }
-
-    pub fn offer_snapshot(&self, LiveEntity { key, durable, .. }: &mut LiveEntity) {
-        if durable.wants_snapshot(false) && self.shared.snapshotter.offer(key, durable) {
-            durable.snapshotted();
-        }
-    }
-
-    /// Without a `size`, its snapshot is queued whatever the queue holds.
-    fn passivate(&self, mut entity: Box<LiveEntity>, size: Option<usize>) {
-        if entity.durable.wants_snapshot(true)
-            && let Some(snapshot) = entity.durable.unload()
-        {
-            self.shared.snapshotter.save(&entity.key, snapshot, size);
-        }
-    }
-
-    /// Passivates each entity that `sweeps` sweeps have found idle, and stops some spare actors.
-    pub fn sweep(&self, sweeps: u64) {
-        let (leaving, surplus) = {
-            let mut entities = self.entities.lock();
-            let (leaving, half) = (entities.idle.sweep(sweeps), entities.spare.len().div_ceil(2));
-            self.report(&mut entities);
-            (leaving, entities.spare.drain(..half).collect::<Vec<_>>())
-        };
-        surplus.iter().for_each(|actor| actor.stop(None));
-        for (entity, size) in leaving {
-            self.passivate(entity, (sweeps > 0).then_some(size));
         }
     }
 
@@ -359,6 +322,6 @@ impl Entities {
     }
 }
 
-fn is_alive(actor: &ActorRef<Message>) -> bool {
+fn is_alive(actor: &ActorRef<EntityMessage>) -> bool {
     actor.get_status() < ActorStatus::Draining
 }

@@ -9,9 +9,10 @@ use serde::de::DeserializeOwned;
 use super::{Participants, Parts, Rejected, run};
 use crate::base::SendError;
 use crate::domain::{Codec, Invalid, Position, Revision, ValueCodec, guarded};
+use crate::entity::body::Body;
 use crate::entity::command::EncodedOutcome;
+use crate::entity::decision::DecisionContext;
 use crate::entity::job::Response;
-use crate::entity::request::{Body, DecisionContext};
 use crate::entity::typed::{State, downcast_mut};
 use crate::store::{Keyed, KeyedOutcome};
 

@@ -3,6 +3,7 @@
 mod body;
 mod participant;
 mod participants;
+mod parts;
 mod rejection;
 mod sending;
 
@@ -12,7 +13,5 @@ pub use participants::{IntoParticipants, Participants};
 pub use rejection::{Rejected, RejectedAt, RejectedBy};
 pub use sending::Transaction;
 
-pub(crate) use participant::{Effects, Part};
-pub(crate) use participants::{Names, Parts, run};
-
-pub(super) use sending::Named;
+pub(crate) use participants::{Names, run};
+pub(crate) use parts::{Effects, Part, Parts};

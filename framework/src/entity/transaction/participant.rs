@@ -1,33 +1,17 @@
 //! One entity, as a transaction's closure sees it.
 
-use std::any::Any;
 use std::cell::OnceCell;
 use std::fmt;
 
 use super::Rejected;
+use super::parts::{Effects, Part};
 use crate::domain::{
     Context, Decide, Effect, EntityKey, Evolve, Invalid, Metadata, Timestamp, emit_all,
     encode_event,
 };
 use crate::entity::command::stage;
-use crate::entity::request::DecisionContext;
+use crate::entity::decision::DecisionContext;
 use crate::entity::typed::{downcast, downcast_mut};
-
-/// A participant without its type.
-pub(crate) struct Part<'a> {
-    pub id: &'a dyn Any,
-    pub state: &'a dyn Any,
-    pub version: u64,
-    pub is_closed: bool,
-    /// All that its accepted commands store. It stays `None` while that is nothing.
-    pub effects: &'a mut Option<Box<dyn Effects>>,
-}
-
-/// An [`Effect`] without a reply.
-pub(crate) trait Effects: Any {
-    #[expect(private_interfaces, reason = "the test kit takes only the effect itself")]
-    fn stage(&self, on: &mut DecisionContext) -> Result<(), Invalid>;
-}
 
 impl<A: Evolve> Effects for Effect<A> {
     #[expect(private_interfaces)]

@@ -7,11 +7,12 @@
 use std::any::Any;
 use std::fmt::Debug;
 
+use super::parts::Parts;
 use super::rejection::Closed;
-use super::{Part, Participant, Rejected, RejectedAt, RejectedBy};
-use crate::domain::{Evolve, Invalid, Metadata, Timestamp};
+use super::{Participant, Rejected, RejectedAt, RejectedBy};
+use crate::domain::{Evolve, Invalid};
 use crate::entity::Entity;
-use crate::entity::call::Address;
+use crate::entity::address::Address;
 
 /// What can name a transaction's entities: an [`Entity`], a handler's [`Target`](crate::Target), a
 /// reference to either, and any `Vec` or tuple of up to four of these. Tuples and lists can nest.
@@ -53,25 +54,6 @@ pub struct Names {
     pub(in crate::entity) addresses: Vec<Address>,
     /// The length of each list.
     pub(in crate::entity) lengths: Vec<usize>,
-}
-
-pub struct Parts<'a, 'b> {
-    parts: &'b mut dyn Iterator<Item = Part<'a>>,
-    opened: usize,
-    lengths: std::slice::Iter<'b, usize>,
-    now: Timestamp,
-    metadata: &'a Metadata,
-}
-
-impl<'a, 'b> Parts<'a, 'b> {
-    pub(crate) fn new(
-        parts: &'b mut dyn Iterator<Item = Part<'a>>,
-        lengths: &'b [usize],
-        now: Timestamp,
-        metadata: &'a Metadata,
-    ) -> Self {
-        Self { parts, opened: 0, lengths: lengths.iter(), now, metadata }
-    }
 }
 
 /// A walk to the participant that a [`Rejected`] names.

@@ -8,30 +8,21 @@ use foldhash::HashSet;
 use futures::future::BoxFuture;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use tokio::time::Instant;
 
 use super::body::{Closure, OutcomeCodec, Transacted, receipt};
 use super::{IntoParticipants, Names, Participants, Rejected, TransactionReceipt};
 use crate::base::{SendError, deadline_after};
 use crate::domain::{EntityKey, Evolve, Invalid, Metadata, Timestamp, limits};
-use crate::entity::call::{Address, Outgoing};
+use crate::entity::address::Address;
+use crate::entity::call::Outgoing;
 use crate::entity::directory::Shared;
+use crate::entity::error::RequestError;
 use crate::entity::keys::{Cause, CommandKey};
-use crate::entity::request::{Options, Request, RequestError};
-use crate::entity::trace::Outcome;
+use crate::entity::metrics::Outcome;
+use crate::entity::options::Options;
+use crate::entity::request::{Named, Request};
 use crate::entity::{Entities, Entity};
 use crate::store::AtomicAppend;
-
-/// A transaction's entities, as the coordinator gets them.
-pub(in crate::entity) struct Named {
-    /// No two are equal, and each has its directory.
-    pub addresses: Vec<Address>,
-    /// The length of each list among them.
-    pub lengths: Vec<usize>,
-    /// The versions that some of them, by their index, must have.
-    pub expected: Vec<(usize, u64)>,
-    pub deadline: Instant,
-}
 
 /// A transaction that is ready to be sent. [`App::transact`](crate::App::transact) makes one, and
 /// awaiting it sends it.
@@ -153,8 +144,8 @@ impl Untyped {
         let expected = expected.into_iter().map(index_of).collect::<Result<_, _>>()?;
         let deadline = deadline_after(timeout.unwrap_or(shared.node.settings.timeout));
         let first = addresses[0].clone();
-        let participants = Some(Box::new(Named { addresses, lengths, expected, deadline }));
-        request.options = Options { participants, ..options };
+        request.participants = Some(Box::new(Named { addresses, lengths, expected, deadline }));
+        request.options = options;
         Ok(Outgoing::new(first, request, "transaction", timeout))
     }
 }
