@@ -11,14 +11,12 @@ use crate::base::OpenError;
 use crate::domain::{Position, Slices};
 use crate::entity::Registration;
 use crate::handler::Start;
-use crate::journal::{Entry, Part, PartKind, Purges, Record};
+use crate::journal::{Entry, JournalScan, Part, PartKind, Purges, Record};
 use crate::store::mark::HANDLER;
 use crate::store::{
     Checkpoints, HALF_IMPORTED, Journal, Location, Store, StoreError, StoreErrorKind, Table,
 };
 use crate::view::{Fold, Ownership};
-
-const PAGE: usize = 4096;
 
 impl Builder {
     /// Reports what this program would make of the store at `location`, and changes nothing.
@@ -159,16 +157,10 @@ async fn has_own_rows(
 
 /// Reads the journal at least up to where it ends now.
 async fn read_all(journal: &dyn Journal, mut reading: Reading) -> Result<Reading, StoreError> {
-    let (end, mut after) = (journal.end().await?, Position::START);
-    while after < end {
-        let page = journal.read(after, &[], PAGE).await?;
-        if page.through <= after {
-            let reason = format_args!("the journal stops at {after}, short of its end at {end}");
-            return Err(StoreErrorKind::Unavailable.because(reason));
-        }
-        after = page.through;
+    let mut scan = JournalScan::to_end(journal, Position::START).await?;
+    while let Some(page) = scan.next_page().await? {
         let read = spawn_blocking(move || {
-            page.commits.into_iter().for_each(|stored| reading.read(&Entry::read(stored)));
+            page.into_iter().for_each(|stored| reading.read(&Entry::read(stored)));
             reading
         });
         reading = read.await.map_err(|error| StoreErrorKind::Closed.because(error))?;

@@ -3,9 +3,8 @@
 use std::vec;
 
 use crate::domain::Position;
+use crate::journal::JournalScan;
 use crate::store::{Journal, Store, StoreError, StoreErrorKind, Stored};
-
-const PAGE: usize = 4096;
 
 /// What comes after a scan's end.
 #[derive(Clone, Copy, PartialEq)]
@@ -18,20 +17,19 @@ enum Sequel {
 
 pub struct Scan<'a> {
     journal: &'a dyn Journal,
-    aggregates: &'a [String],
-    after: Position,
-    end: Position,
+    pages: JournalScan<'a>,
     page: vec::IntoIter<Stored>,
-    limit: usize,
     sequel: Sequel,
 }
 
 impl<'a> Scan<'a> {
     /// The commits above `after`, up to and with `end`, which the journal must have reached.
     pub fn new(store: &'a Store, after: Position, end: Position) -> Self {
-        let page = Vec::new().into_iter();
-        let (journal, sequel) = (&*store.journal, Sequel::Nothing);
-        Self { journal, aggregates: &[], after, end, page, limit: 1, sequel }
+        let journal = &*store.journal;
+        let mut pages = JournalScan::new(journal, after, end);
+        // Pages start small, because some callers want only the first commit.
+        (pages.page_size, pages.if_short) = (1, StoreErrorKind::Damaged);
+        Self { journal, pages, page: Vec::new().into_iter(), sequel: Sequel::Nothing }
     }
 
     /// Goes on with the tombstones that lie above the end once that is reached. A purge that runs
@@ -40,8 +38,9 @@ impl<'a> Scan<'a> {
         Self { sequel: Sequel::Tombstones, ..self }
     }
 
-    pub fn of(self, aggregates: &'a [String]) -> Self {
-        Self { aggregates, ..self }
+    pub fn of(mut self, aggregates: &'a [String]) -> Self {
+        self.pages.aggregates = aggregates;
+        self
     }
 
     pub async fn next(&mut self) -> Result<Option<Stored>, StoreError> {
@@ -50,7 +49,7 @@ impl<'a> Scan<'a> {
             if next.is_some() || self.sequel == Sequel::Nothing {
                 return Ok(next);
             }
-            (self.after, self.end) = (self.end, self.journal.end().await?);
+            (self.pages.after, self.pages.end) = (self.pages.end, self.journal.end().await?);
             (self.page, self.sequel) = (Vec::new().into_iter(), Sequel::Begun);
         }
         loop {
@@ -64,19 +63,11 @@ impl<'a> Scan<'a> {
     async fn next_commit(&mut self) -> Result<Option<Stored>, StoreError> {
         loop {
             if let Some(stored) = self.page.next() {
-                return Ok((stored.position <= self.end).then_some(stored));
+                return Ok((stored.position <= self.pages.end).then_some(stored));
             }
-            if self.after >= self.end {
-                return Ok(None);
-            }
-            let page = self.journal.read(self.after, self.aggregates, self.limit).await?;
-            if page.through <= self.after {
-                let reason = format!("the journal stops at {}, short of {}", self.after, self.end);
-                return Err(StoreErrorKind::Damaged.because(reason));
-            }
-            // Pages start small, because some callers want only the first commit.
-            self.limit = PAGE.min(self.limit * 16);
-            (self.after, self.page) = (page.through, page.commits.into_iter());
+            let Some(page) = self.pages.next_page().await? else { return Ok(None) };
+            self.pages.page_size = JournalScan::PAGE.min(self.pages.page_size * 16);
+            self.page = page.into_iter();
         }
     }
 }

@@ -135,12 +135,8 @@ impl ActorState {
                 self.unreported += 1;
             }
             (EntityMessage::Completed(settled), Some(machine)) => {
-                match (&mut machine.entity.fairness, &settled) {
-                    (Some(fairness), Settled::Committed(entries)) if !entries.is_empty() => {
-                        fairness.won()
-                    }
-                    (Some(fairness), Settled::Conflict) => fairness.lost(),
-                    _ => {}
+                if let Some(fairness) = &mut machine.entity.fairness {
+                    fairness.settled(&settled);
                 }
                 machine.completed(settled);
             }

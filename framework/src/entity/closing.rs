@@ -24,7 +24,7 @@ impl Body for Advance {
         self.found = on.life;
         match (on.life, self.to) {
             (Life::Open, Life::Closed) => on.close()?,
-            (Life::Closed, Life::Purged) => on.draft.make_tombstone(),
+            (Life::Closed, Life::Purged) => on.draft.is_tombstone = true,
             (Life::Open, Life::Purged) => return Err(not_closed(on.entity)),
             _ => return Ok(()),
         }

@@ -9,6 +9,8 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
+use crate::journal::Settled;
+
 /// A run is long once it has both this many appends and this length.
 const LONG_RUN: (u32, Duration) = (64, Duration::from_millis(200));
 /// How many appends after a conflict are each followed by a pause.
@@ -47,7 +49,16 @@ impl Fairness {
         (self.begins, self.sent, self.appends) = (later, later, 0);
     }
 
-    pub fn won(&mut self) {
+    /// Hears what became of an append, or of a check that stored nothing.
+    pub fn settled(&mut self, settled: &Settled) {
+        match settled {
+            Settled::Committed(entries) if !entries.is_empty() => self.won(),
+            Settled::Conflict => self.contended_appends = CONTENDED_APPENDS,
+            _ => {}
+        }
+    }
+
+    fn won(&mut self) {
         let now = Instant::now();
         self.appends = self.appends.saturating_add(1);
         let is_long = self.appends >= LONG_RUN.0 && now - self.begins >= LONG_RUN.1;
@@ -56,9 +67,5 @@ impl Fairness {
             (self.begins, self.appends) = (now + pause, 0);
             self.contended_appends = self.contended_appends.saturating_sub(1);
         }
-    }
-
-    pub fn lost(&mut self) {
-        self.contended_appends = CONTENDED_APPENDS;
     }
 }

@@ -22,6 +22,8 @@ pub(crate) struct Draft {
     pub timers: Vec<TimerChange>,
     pub keyed: Option<Box<Keyed>>,
     pub metadata: Option<Box<Metadata>>,
+    /// Whether it stands for a tombstone, which holds nothing else.
+    pub is_tombstone: bool,
 }
 
 impl Draft {
@@ -85,13 +87,12 @@ impl Draft {
         Ok(())
     }
 
-    pub fn make_tombstone(&mut self) {
-        self.records = [EventRecord::marker(EventRecord::PURGED)].into();
-    }
-
     /// Whether there is nothing to store.
     pub fn is_empty(&self) -> bool {
-        self.records.is_empty() && self.timers.is_empty() && self.keyed.is_none()
+        self.records.is_empty()
+            && self.timers.is_empty()
+            && self.keyed.is_none()
+            && !self.is_tombstone
     }
 
     /// Evolves `state` by the event that `encode` gave at `index`, and tags it. After an error,
@@ -124,9 +125,12 @@ impl Draft {
         time: Timestamp,
         tags_revision: u16,
     ) -> Result<Commit, Invalid> {
+        if self.is_tombstone {
+            return Ok(Commit::tombstone(id, time));
+        }
         let Self { records: events, timers, keyed, metadata, .. } = self;
         let commit = Commit { id, time, tags_revision, events, timers, keyed, metadata };
         limits::check("a commit", commit.size(), limits::COMMIT)?;
-        Ok(if commit.is_tombstone() { Commit::tombstone(id, time) } else { commit })
+        Ok(commit)
     }
 }

@@ -163,15 +163,14 @@ impl Machine {
     }
 
     pub fn looked_up(&mut self, first_use: Result<Option<Arc<Entry>>, RequestError>) {
-        let Some(first_use) = first_use.transpose() else {
-            self.is_first_new = true;
-            return;
-        };
-        self.is_first_new = false;
-        let Some(job) = self.jobs.waiting.pop_front() else { return };
         match first_use {
-            Ok(entry) => job.repeat(entry.clone(), entry.position()),
-            Err(error) => job.fail(error),
+            Ok(None) => self.is_first_new = true,
+            Ok(Some(entry)) => {
+                if let Some(job) = self.take_first() {
+                    job.repeat(entry.clone(), entry.position());
+                }
+            }
+            Err(error) => self.fail_first(error),
         }
     }
 
@@ -179,7 +178,18 @@ impl Machine {
         match (fetched, self.jobs.waiting.front_mut()) {
             (Ok(keys), Some(job)) => job.request.add_keys(keys),
             (Ok(_), None) => {}
-            (Err(error), _) => self.looked_up(Err(error)),
+            (Err(error), _) => self.fail_first(error),
+        }
+    }
+
+    fn take_first(&mut self) -> Option<Job> {
+        self.is_first_new = false;
+        self.jobs.waiting.pop_front()
+    }
+
+    fn fail_first(&mut self, error: RequestError) {
+        if let Some(job) = self.take_first() {
+            job.fail(error);
         }
     }
 
@@ -201,8 +211,7 @@ impl Machine {
         while let Some(job) = self.jobs.waiting.front() {
             // Looking up keys for callers who have left would keep their retries from ever running.
             if job.ticket.is_abandoned() {
-                self.is_first_new = false;
-                self.jobs.waiting.pop_front();
+                self.take_first();
                 continue;
             }
             let is_full = self.jobs.staged.len() >= Append::MOST_COMMITS

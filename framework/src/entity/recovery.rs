@@ -12,7 +12,7 @@ use super::loader::Loader;
 use super::snapshots;
 use crate::base::Obstacle;
 use crate::domain::{EntityKey, Position};
-use crate::journal::{Entry, History, Node, PartKind};
+use crate::journal::{Entry, History, Node, PartKind, commit_at};
 use crate::store::{Load, Loaded, StoreError, StoreErrorKind, Stored};
 
 /// Brings an entity up to its head: from where it is if it is loaded, or else from its snapshot.
@@ -160,8 +160,7 @@ pub(super) async fn first_use(
     };
     let found = match lookup {
         Lookup::At(position) => {
-            let page = node.store.journal.read(position.before(), &[], 1).await?;
-            let stored = page.commits.into_iter().find(|stored| stored.position == position);
+            let stored = commit_at(&*node.store.journal, position).await?;
             // The entity finds its tombstone when it checks its head.
             if stored.is_none() && node.tombstone_of(entity).await?.is_some() {
                 return Ok(None);

@@ -18,7 +18,7 @@ use super::{Declaration, Delivery, explain};
 use crate::base::{Error, Failure, guarded_async, trace_context};
 use crate::domain::{Position, Slice, Slices};
 use crate::entity::Entities;
-use crate::journal::{Batch, Entry, Feed};
+use crate::journal::{Batch, Entry, Feed, commit_at};
 use crate::processor::{Processor, SinkError};
 use crate::store::{StoreError, StoreErrorKind};
 
@@ -234,10 +234,7 @@ impl Dispatcher {
         let node = &self.processor.node;
         let first = match node.tail.read(position.before(), 1).and_then(|(mut one, _)| one.pop()) {
             Some(entry) => Some(entry),
-            None => {
-                let page = node.store.journal.read(position.before(), &[], 1).await?;
-                page.commits.into_iter().next().map(Entry::read)
-            }
+            None => commit_at(&*node.store.journal, position).await?.map(Entry::read),
         };
         first.filter(|entry| entry.position() == position).ok_or_else(|| {
             StoreErrorKind::Damaged.because(format_args!("the commit at {position} is missing"))

@@ -8,6 +8,7 @@ use std::task::{Context, Poll};
 use futures::stream::{self, BoxStream};
 use futures::{Stream, StreamExt};
 
+use super::scan::commit_at;
 use super::{Bookmarks, Entry, Feed, Node, Recorded, Schema, Selection};
 use crate::base::{Backoff, Error, Obstacle};
 use crate::domain::{CommitId, EntityKey, Evolve, IntoKey, Invalid, Position, Timestamp};
@@ -191,8 +192,7 @@ impl Cursor {
         let is_foreign = match self.origin {
             Origin::After(position) => position > end,
             Origin::Commit(position, id) => {
-                let found = journal.read(position.before(), &[], 1).await?.commits;
-                match found.first().filter(|found| found.position == position) {
+                match commit_at(&**journal, position).await? {
                     Some(found) => found.commit.id != id,
                     // It may have been purged, and then nothing tells whose position it was.
                     None => position == Position::START || position > self.feed.skips_tail_through,

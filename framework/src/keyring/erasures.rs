@@ -7,7 +7,7 @@ use super::OpenVault;
 use super::records::{PROGRESS, decode};
 use crate::domain::personal::KeyName;
 use crate::domain::{CommitId, EntityKey, Position};
-use crate::journal::Entry;
+use crate::journal::{Entry, commit_at};
 use crate::store::{StoreError, StoreErrorKind, VaultChange, encode_record};
 use crate::{Aggregate, Context, Decide, Decision, Event, Evolve, emit};
 
@@ -90,8 +90,8 @@ impl OpenVault {
 
     pub(super) async fn journal_has(&self, progress: Progress) -> Result<bool, StoreError> {
         let Progress { position, commit: Some(id) } = progress else { return Ok(true) };
-        let found = self.store.journal.read(position.before(), &[], 1).await?.commits;
-        Ok(found.iter().any(|stored| (stored.position, stored.commit.id) == (position, id)))
+        let found = commit_at(&*self.store.journal, position).await?;
+        Ok(found.is_some_and(|stored| stored.commit.id == id))
     }
 
     /// The next page of erasures, unless there are no more.

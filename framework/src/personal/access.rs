@@ -9,10 +9,8 @@ use super::PersonalData;
 use crate::base::{Error, Obstacle};
 use crate::domain::personal::{KeyName, Sealed, check_subject};
 use crate::domain::{Codec, EntityKey, Position, Timestamp};
-use crate::journal::plain;
-use crate::store::{StoreErrorKind, Stored};
-
-const PAGE: usize = 4096;
+use crate::journal::{JournalScan, plain};
+use crate::store::Stored;
 
 /// Something stored that has a personal value about a subject.
 #[derive(Clone, PartialEq, Serialize)]
@@ -81,16 +79,10 @@ impl PersonalData {
         self.run(move |keyring| async move {
             check_subject(&subject)?;
             let (journal, key) = (&keyring.node.store.journal, keyring.vault.key_name(&subject));
-            let (end, mut after, mut found) = (journal.end().await?, Position::START, Vec::new());
-            while after < end {
-                let page = journal.read(after, &[], PAGE).await?;
-                if page.through <= after {
-                    let reason = format_args!("the journal stops at {after}, short of {end}");
-                    return Err(StoreErrorKind::Unavailable.because(reason).into());
-                }
-                after = page.through;
-                let search =
-                    move || Vec::from_iter(page.commits.iter().flat_map(|it| find(it, &key)));
+            let mut scan = JournalScan::to_end(&**journal, Position::START).await?;
+            let mut found = Vec::new();
+            while let Some(page) = scan.next_page().await? {
+                let search = move || Vec::from_iter(page.iter().flat_map(|it| find(it, &key)));
                 found.extend(spawn_blocking(search).await.map_err(|_| Obstacle::Stopped)?);
             }
 

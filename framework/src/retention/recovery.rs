@@ -9,9 +9,9 @@ use tokio::time::{Instant, sleep};
 use super::Purger;
 use crate::base::{Backoff, Error};
 use crate::domain::Position;
-use crate::store::{Sharing, StoreErrorKind};
+use crate::journal::JournalScan;
+use crate::store::Sharing;
 
-const PAGE: usize = 4096;
 /// On a shared store, a node looks for unfinished purges at most this often.
 const PAUSE: Duration = Duration::from_secs(1);
 
@@ -72,19 +72,14 @@ impl Purger {
 
     /// Another purge's tombstones may be among them, whose note is no older than this call.
     async fn remove_behind_tombstones(&self, note: &mut Found) -> Result<(), Error> {
-        let journal = &self.node.store.journal;
-        let (end, began) = (journal.end().await?, Instant::now());
-        while note.through < end {
-            let page = journal.read(note.through, &[], PAGE).await?;
-            if page.through <= note.through {
-                let reason = format_args!("the journal stops at {}, short of {end}", note.through);
-                return Err(StoreErrorKind::Unavailable.because(reason).into());
-            }
-            let commits = page.commits.into_iter().filter(|stored| stored.position <= end);
+        let mut scan = JournalScan::to_end(&*self.node.store.journal, note.through).await?;
+        let (end, began) = (scan.end, Instant::now());
+        while let Some(page) = scan.next_page().await? {
+            let commits = page.into_iter().filter(|stored| stored.position <= end);
             let tombstones = commits.filter(|stored| stored.commit.is_tombstone());
             let tombstones: Vec<_> = tombstones.map(|it| (it.entity, it.position)).collect();
             self.remove(&tombstones, began).await?;
-            note.through = page.through.min(end);
+            note.through = scan.after.min(end);
         }
         Ok(())
     }

@@ -84,11 +84,7 @@ impl Machine {
                 self.unblocked.push(id);
             }
             if let Some(fairness) = &mut member.entity_mut().fairness {
-                match &settled {
-                    Settled::Committed(entries) if !entries.is_empty() => fairness.won(),
-                    Settled::Conflict => fairness.lost(),
-                    _ => {}
-                }
+                fairness.settled(&settled);
             }
         }
         self.woken.extend(&members);

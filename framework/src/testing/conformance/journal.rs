@@ -188,15 +188,7 @@ async fn seeks_by_time(here: &Store, there: &Store) {
     }
     let extremes = [i64::MIN, 0, i64::MAX].map(Timestamp::from_micros);
     for time in (5..=85).step_by(5).map(at).chain(extremes) {
-        let after = there.journal.seek(time).await.answered();
-        assert!(after <= ledger.end(), "`seek` must not pass commits that are yet to come");
-        let next = ledger.commits.iter().find(|stored| stored.position > after);
-        let due = ledger.commits.iter().find(|stored| stored.commit.time() >= time);
-        assert_eq!(
-            next.map(|stored| stored.position),
-            due.map(|stored| stored.position),
-            "`seek` must stop just before the first commit at or after {time}"
-        );
+        ledger.verify_seek(there, time).await;
     }
 }
 

@@ -200,6 +200,20 @@ impl Ledger {
         }
     }
 
+    /// Checks where `seek` stops, and gives that position.
+    pub async fn verify_seek(&self, store: &Store, time: Timestamp) -> Position {
+        let after = store.journal.seek(time).await.answered();
+        assert!(after <= self.end(), "`seek` must not pass commits that are yet to come");
+        let next = self.commits.iter().find(|stored| stored.position > after);
+        let due = self.commits.iter().find(|stored| stored.commit.time() >= time);
+        assert_eq!(
+            next.map(|stored| stored.position),
+            due.map(|stored| stored.position),
+            "`seek` must stop just before the first commit at or after {time}"
+        );
+        after
+    }
+
     /// Pages to the end, and compares what came.
     pub async fn verify_read(&self, store: &Store, from: Position, of: &[String], limit: usize) {
         let (mut found, mut after) = (Vec::new(), from);

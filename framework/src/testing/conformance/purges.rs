@@ -164,15 +164,7 @@ async fn seeks_among_what_is_left(here: &Store, there: &Store) {
     ledger.add(here, &gone, vec![Commit { time: at(90), ..tombstone() }]).await;
     ledger.purge(here, &[(gone, ledger.end())]).await;
     for time in (5..=95).step_by(5).map(at) {
-        let after = there.journal.seek(time).await.answered();
-        assert!(after <= ledger.end(), "`seek` must not pass commits that are yet to come");
-        let next = ledger.commits.iter().find(|stored| stored.position > after);
-        let due = ledger.commits.iter().find(|stored| stored.commit.time() >= time);
-        assert_eq!(
-            next.map(|stored| stored.position),
-            due.map(|stored| stored.position),
-            "`seek` must stop before the first commit that is left at or after {time}"
-        );
+        let after = ledger.verify_seek(there, time).await;
         ledger.verify_read(there, after, &[], 100).await;
     }
 }
