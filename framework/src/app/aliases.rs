@@ -10,23 +10,23 @@ use crate::store::mark::ALIAS;
 use crate::store::{Marks, encode_record, read_mark};
 
 /// What a program calls an aggregate, a handler or a read model.
-pub(super) struct Named<'a> {
+pub(super) struct PartName<'a> {
     /// `aggregate` or `handler`.
     pub kind: &'static str,
     pub name: &'a str,
     pub stored_name: &'a str,
 }
 
-impl Named<'_> {
+impl PartName<'_> {
     fn mark(&self, name: &str) -> String {
         format!("{ALIAS}{}/{name}", self.kind)
     }
 }
 
 /// Refuses a program that has lost track of a first name.
-pub(super) async fn check(marks: &dyn Marks, program: &[Named<'_>]) -> Result<(), OpenError> {
+pub(super) async fn check(marks: &dyn Marks, program: &[PartName<'_>]) -> Result<(), OpenError> {
     for (mark, value) in marks.list(ALIAS).await? {
-        let Some(Named { kind, name, stored_name }) =
+        let Some(PartName { kind, name, stored_name }) =
             program.iter().find(|named| named.mark(named.stored_name) == mark)
         else {
             continue;
@@ -44,7 +44,7 @@ pub(super) async fn check(marks: &dyn Marks, program: &[Named<'_>]) -> Result<()
     Ok(())
 }
 
-pub(super) async fn record(marks: &dyn Marks, program: &[Named<'_>]) -> Result<(), OpenError> {
+pub(super) async fn record(marks: &dyn Marks, program: &[PartName<'_>]) -> Result<(), OpenError> {
     for named in program.iter().filter(|named| named.name != named.stored_name) {
         let first = encode_record(&named.stored_name);
         let _ = marks.swap(&named.mark(named.name), None, Some(&first)).await?;

@@ -6,7 +6,7 @@ use futures::future::BoxFuture;
 use tokio::sync::watch;
 
 use super::App;
-use super::handle::Parts;
+use super::handle::AppInner;
 use crate::base::Obstacle;
 use crate::domain::Denial;
 use crate::entity::{Envelope, Hook};
@@ -15,9 +15,9 @@ pub(super) type Authorize =
     Arc<dyn Fn(App, Envelope) -> BoxFuture<'static, Result<(), Denial>> + Send + Sync>;
 
 /// The app once it has opened. It is weak, so that a hook keeps no app alive between commands.
-pub(super) type Opened = watch::Sender<Option<Weak<Parts>>>;
+pub(super) type OpenedApp = watch::Sender<Option<Weak<AppInner>>>;
 
-pub(super) fn hook(authorize: Authorize, opened: &Opened) -> Hook {
+pub(super) fn hook(authorize: Authorize, opened: &OpenedApp) -> Hook {
     let opened = opened.subscribe();
     Box::new(move |envelope| {
         let (authorize, mut opened) = (authorize.clone(), opened.clone());

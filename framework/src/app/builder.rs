@@ -9,8 +9,8 @@ use ractor::ActorCell;
 
 use super::App;
 use super::aliases;
-use super::authorization::{self, Authorize, Opened};
-use super::handle::{Parts, Root};
+use super::authorization::{self, Authorize, OpenedApp};
+use super::handle::{AppInner, Root};
 use super::supervisor::{self, StopGuard};
 use crate::base::{Clock, OpenError, Settings};
 use crate::domain::{Aggregate, Decide, Denial, Evolve, Projection};
@@ -227,7 +227,7 @@ impl Builder {
 
         node.keep_states_for(self.views.iter().map(|view| &*view.selection));
         let keyring = vault.map(|vault| Keyring::start(&node, vault));
-        let opened = Opened::default();
+        let opened = OpenedApp::default();
         let hook = self.authorize.pop().map(|authorize| authorization::hook(authorize, &opened));
         let entities = Entities::start(&node, supervisor.clone(), &self.aggregates, keyring, hook);
         let mut views = Vec::new();
@@ -262,7 +262,7 @@ impl Builder {
         let retention =
             closed.map(|view| Retention::start(&supervisor, purger.clone(), view, self.policies));
         until_joined(&node).await;
-        let parts = Parts {
+        let parts = AppInner {
             root,
             entities,
             views,

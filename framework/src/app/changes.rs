@@ -3,10 +3,14 @@
 use std::collections::BTreeMap;
 
 use super::Finding;
-use crate::journal::{Part, PartKind};
+use crate::journal::{PartKind, ProgramPart};
 
 /// The findings for a part whose lines were `before`, if it was there, and differ `now`.
-pub(crate) fn findings(part: &Part, before: Option<&[String]>, now: &[String]) -> Vec<Finding> {
+pub(crate) fn findings(
+    part: &ProgramPart,
+    before: Option<&[String]>,
+    now: &[String],
+) -> Vec<Finding> {
     let name = part.name.clone();
     let Some(before) = before else {
         return match part.kind {

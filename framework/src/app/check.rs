@@ -11,7 +11,7 @@ use crate::base::OpenError;
 use crate::domain::{Position, Slices};
 use crate::entity::Registration;
 use crate::handler::Start;
-use crate::journal::{Entry, JournalScan, Part, PartKind, Purges, Record};
+use crate::journal::{Entry, JournalScan, PartKind, ProgramPart, ProgramRecord, Purges};
 use crate::store::mark::HANDLER;
 use crate::store::{
     Checkpoints, HALF_IMPORTED, Journal, Location, Store, StoreError, StoreErrorKind, Table,
@@ -46,7 +46,7 @@ impl Builder {
         }
         self.check_can_purge(store).await?;
         aliases::check(&*store.marks, &self.names()).await?;
-        let (record, parts) = (Record::read(&*store.marks).await?, self.parts());
+        let (record, parts) = (ProgramRecord::read(&*store.marks).await?, self.parts());
         let (tables, marks) = (store.rows.tables().await?, store.marks.list(HANDLER).await?);
         let views: BTreeSet<_> = tables.iter().map(|table| table.spec.view.as_str()).collect();
         let handlers: Vec<_> = marks.iter().map(|(mark, _)| &mark[HANDLER.len()..]).collect();
@@ -145,8 +145,8 @@ async fn has_own_rows(
     store: &Store,
     tables: &[Table],
     fold: &Fold,
-    record: &Record,
-    part: &Part,
+    record: &ProgramRecord,
+    part: &ProgramPart,
 ) -> Result<bool, StoreError> {
     let mut tables = tables.to_vec();
     tables.retain(|table| table.spec.view == part.name);

@@ -26,9 +26,9 @@ use crate::view::{Core, View, remove_tables};
 /// that was acknowledged; handles to its entities and views then fail with
 /// [`Stopped`](crate::Obstacle::Stopped).
 #[derive(Clone)]
-pub struct App(pub(crate) Arc<Parts>);
+pub struct App(pub(crate) Arc<AppInner>);
 
-pub(crate) struct Parts {
+pub(crate) struct AppInner {
     pub root: Root,
     pub entities: Arc<Entities>,
     pub views: Vec<Arc<Core>>,
@@ -226,7 +226,7 @@ impl App {
     }
 
     async fn stop_in_order(self) {
-        let Parts { root, entities, views, handlers, timers, purger, retention, .. } = &*self.0;
+        let AppInner { root, entities, views, handlers, timers, purger, retention, .. } = &*self.0;
         let Node { tasks, settings, store, .. } = &*root.node;
         let senders = handlers
             .iter()

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::Builder;
 use crate::domain::{Aggregate, Outline, Position};
-use crate::journal::{Part, PartKind, Record, Schema, Stamps};
+use crate::journal::{PartKind, ProgramPart, ProgramRecord, Schema, Stamps};
 use crate::keyring::Erasures;
 use crate::store::{Journal, Store, StoreError};
 use crate::unique::Unique;
@@ -15,16 +15,16 @@ const MOST_PAGES: u64 = 16;
 const PAGE: usize = 256;
 
 impl Builder {
-    pub(crate) fn parts(&self) -> Vec<Part> {
+    pub(crate) fn parts(&self) -> Vec<ProgramPart> {
         let mut parts = Vec::new();
         for Schema { name, outline, .. } in self.aggregates.iter().map(|found| &found.schema) {
-            parts.push(Part::new(PartKind::Events, name, outline.events()));
+            parts.push(ProgramPart::new(PartKind::Events, name, outline.events()));
             if outline.takes_snapshots {
                 let mut state = Outline::default();
                 outline.add_state(&mut state, name);
                 outline.add_upcasters(&mut state, name, &|_| true);
                 let base = outline.snapshot_revision.into();
-                parts.push(Part { base, ..Part::new(PartKind::State, name, state) });
+                parts.push(ProgramPart { base, ..ProgramPart::new(PartKind::State, name, state) });
             }
         }
         parts.extend(self.views.iter().map(part_of));
@@ -40,10 +40,12 @@ impl Builder {
                 names.iter().for_each(|name| outline.add(format_args!("{what}: {name}")));
             }
             outline.lines.sort();
-            parts.push(Part::new(PartKind::Handler, &handler.stored_name, outline));
+            parts.push(ProgramPart::new(PartKind::Handler, &handler.stored_name, outline));
         }
         let models = self.read_models.iter().map(|model| model.stored_name());
-        parts.extend(models.map(|name| Part::new(PartKind::Handler, name, Outline::default())));
+        parts.extend(
+            models.map(|name| ProgramPart::new(PartKind::Handler, name, Outline::default())),
+        );
         parts
     }
 
@@ -74,14 +76,14 @@ impl Builder {
         if self.is_tool {
             return Ok(Default::default());
         }
-        let (record, mut parts) = (Record::read(&*store.marks).await?, self.parts());
+        let (record, mut parts) = (ProgramRecord::read(&*store.marks).await?, self.parts());
         let (journal, patience) = (&*store.journal, self.settings.timeout);
         let mut unknown = BTreeSet::new();
         if record.versions().next().is_none() {
             // Whatever is in the way here will be reported by those who need the commits.
             let _ = tokio::time::timeout(patience, sample(journal, &mut unknown)).await;
             unknown.retain(|name| !self.knows_aggregate(name));
-            let found = |name: &String| Part::new(PartKind::Found, name, Outline::default());
+            let found = |name: &String| ProgramPart::new(PartKind::Found, name, Outline::default());
             parts.extend(unknown.iter().map(found));
         }
         let recorded = record.versions().filter(|version| !self.knows_aggregate(&version.name));

@@ -10,7 +10,7 @@ use futures::future::BoxFuture;
 use tokio::time::{Instant, timeout_at};
 
 use super::App;
-use super::handle::Parts;
+use super::handle::AppInner;
 use crate::base::{Backoff, Error, Obstacle, deadline_after};
 use crate::domain::Position;
 
@@ -85,7 +85,7 @@ impl App {
 
     /// Looks at each part once, and describes those that have work left.
     async fn unfinished_work(&self) -> Result<Vec<String>, Error> {
-        let Parts { entities, views, handlers, timers, purger, retention, .. } = &*self.0;
+        let AppInner { entities, views, handlers, timers, purger, retention, .. } = &*self.0;
         let (end, mut work) = (self.latest_position().await?, Vec::new());
         for view in views {
             work.extend(view.unfinished_work(end).await?);

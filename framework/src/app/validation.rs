@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use super::Builder;
-use super::aliases::Named;
+use super::aliases::PartName;
 use crate::base::Settings;
 use crate::domain::{Invalid, Metadata, limits};
 use crate::entity::Registration;
@@ -13,15 +13,15 @@ use crate::retention::Policy;
 use crate::view::Fold;
 
 impl Builder {
-    pub(super) fn names(&self) -> Vec<Named<'_>> {
-        let aggregate = |Registration { schema, .. }: &Registration| Named {
+    pub(super) fn names(&self) -> Vec<PartName<'_>> {
+        let aggregate = |Registration { schema, .. }: &Registration| PartName {
             kind: "aggregate",
             name: schema.present_name,
             stored_name: schema.name,
         };
         let handlers = self.handlers.iter().map(|it| (&*it.name, &*it.stored_name));
         let models = self.read_models.iter().map(|it| (&*it.name, it.stored_name()));
-        let handler = |(name, stored_name)| Named { kind: "handler", name, stored_name };
+        let handler = |(name, stored_name)| PartName { kind: "handler", name, stored_name };
         self.aggregates.iter().map(aggregate).chain(handlers.chain(models).map(handler)).collect()
     }
 

@@ -10,9 +10,9 @@ use tracing::Span;
 
 use crate::domain::Metadata;
 
-struct Entries<T>(T);
+struct MetadataCarrier<T>(T);
 
-impl Injector for Entries<&mut Option<Box<Metadata>>> {
+impl Injector for MetadataCarrier<&mut Option<Box<Metadata>>> {
     fn set(&mut self, name: &str, value: String) {
         // The W3C propagator always writes `tracestate`, which is nearly always empty.
         if !value.is_empty() {
@@ -21,7 +21,7 @@ impl Injector for Entries<&mut Option<Box<Metadata>>> {
     }
 }
 
-impl Extractor for Entries<&Metadata> {
+impl Extractor for MetadataCarrier<&Metadata> {
     fn get(&self, name: &str) -> Option<&str> {
         self.0.get(name)
     }
@@ -41,7 +41,9 @@ pub(crate) fn inject(command: &Span, metadata: &mut Option<Box<Metadata>>) {
     if span.is_valid() {
         // Baggage is left out: it often names people, and metadata is stored in clear for good.
         let context = Context::new().with_remote_span_context(span);
-        get_text_map_propagator(|it| it.inject_context(&context, &mut Entries(&mut *metadata)));
+        get_text_map_propagator(|it| {
+            it.inject_context(&context, &mut MetadataCarrier(&mut *metadata))
+        });
     }
 }
 
@@ -50,7 +52,7 @@ pub(crate) fn continued<F: Future>(
     cause: &Metadata,
     work: F,
 ) -> impl Future<Output = F::Output> + use<F> {
-    let entries = Entries(cause);
+    let entries = MetadataCarrier(cause);
     work.with_context(get_text_map_propagator(|it| {
         it.extract_with_context(&Context::new(), &entries)
     }))

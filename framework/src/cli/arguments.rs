@@ -2,8 +2,8 @@
 
 use clap::{Args, Parser, Subcommand};
 
-use super::erase::{Erase, Erasures};
-use super::keys::Keys;
+use super::erase::{Erase, ErasuresCommand};
+use super::keys::KeysCommand;
 use super::seal;
 use crate::domain::Position;
 
@@ -31,13 +31,13 @@ pub struct Arguments {
     #[arg(long, global = true, display_order = 100)]
     pub json: bool,
     #[command(subcommand)]
-    pub command: Command,
+    pub command: CliCommand,
 }
 
 #[derive(Subcommand)]
-pub enum Command {
+pub enum CliCommand {
     #[command(flatten)]
-    Existing(Task),
+    Existing(StoreCommand),
     /// Fills a new or empty store from an export on standard input
     ///
     /// All of the input is checked, and kept in a temporary file, before anything is written.
@@ -48,15 +48,15 @@ pub enum Command {
 
 /// A command that needs a whole store, and never creates one.
 #[derive(Subcommand)]
-pub enum Task {
+pub enum StoreCommand {
     /// Shows where the journal ends, how far views and handlers are, and the dead letters
-    Status(Place),
+    Status(LocationArgs),
     /// Lists one entity's commits, with their events
-    History(History),
+    History(HistoryArgs),
     /// Lists the latest commits, and can wait for more
-    Tail(Tail),
+    Tail(TailArgs),
     /// Lists the bookmarks, or sets or deletes one
-    Bookmarks(Bookmarks),
+    Bookmarks(BookmarksArgs),
     /// Reads the whole store, checks that its parts fit together, and counts what it holds
     Verify(Verify),
     /// Copies a store that is in a folder into a new folder, and checks the copy
@@ -67,27 +67,27 @@ pub enum Task {
     /// and dead letters. Views and snapshots are left out, because an app builds them again.
     /// The keys of personal values are left out too: see `evenfold keys export`.
     #[command(verbatim_doc_comment)]
-    Export(Place),
+    Export(LocationArgs),
     /// Makes every personal value about a subject unreadable, for good; it needs no master key
     Erase(Erase),
     /// Saves the list of erasures, or applies it after a restore
     #[command(subcommand)]
-    Erasures(Erasures),
+    Erasures(ErasuresCommand),
     /// Copies or restores the keys of personal values, which no backup or export has
     #[command(subcommand)]
-    Keys(Keys),
+    Keys(KeysCommand),
 }
 
-impl Task {
+impl StoreCommand {
     pub fn location(&self) -> &str {
         match self {
             Self::Status(place)
             | Self::Verify(Verify { place, .. })
             | Self::Erase(Erase { place, .. })
             | Self::Export(place)
-            | Self::History(History { place, .. })
-            | Self::Tail(Tail { place, .. })
-            | Self::Bookmarks(Bookmarks { place, .. })
+            | Self::History(HistoryArgs { place, .. })
+            | Self::Tail(TailArgs { place, .. })
+            | Self::Bookmarks(BookmarksArgs { place, .. })
             | Self::Backup(Backup { place, .. }) => &place.location,
             Self::Erasures(erasures) => &erasures.place().location,
             Self::Keys(keys) => &keys.place().location,
@@ -96,7 +96,7 @@ impl Task {
 }
 
 #[derive(Args)]
-pub struct Place {
+pub struct LocationArgs {
     /// The store, as an app would open it: a folder, or a postgres:// or nats:// URL
     pub location: String,
 }
@@ -104,24 +104,24 @@ pub struct Place {
 #[derive(Args)]
 pub struct Import {
     #[command(flatten)]
-    pub place: Place,
+    pub place: LocationArgs,
     #[command(flatten)]
-    pub sealing: seal::Options,
+    pub sealing: seal::SealOptions,
 }
 
 #[derive(Args)]
 pub struct Verify {
     #[command(flatten)]
-    pub place: Place,
+    pub place: LocationArgs,
     /// Does not look for the keys of personal values, which a backup never has
     #[arg(long)]
     pub without_keys: bool,
 }
 
 #[derive(Args)]
-pub struct History {
+pub struct HistoryArgs {
     #[command(flatten)]
-    pub place: Place,
+    pub place: LocationArgs,
     /// The aggregate's name
     pub aggregate: String,
     /// The entity's id
@@ -133,9 +133,9 @@ pub struct History {
 }
 
 #[derive(Args)]
-pub struct Tail {
+pub struct TailArgs {
     #[command(flatten)]
-    pub place: Place,
+    pub place: LocationArgs,
     /// How many of the latest commits to list
     #[arg(short = 'n', long, value_name = "COUNT", default_value_t = 10)]
     pub last: usize,
@@ -151,9 +151,9 @@ pub struct Tail {
 }
 
 #[derive(Args)]
-pub struct Bookmarks {
+pub struct BookmarksArgs {
     #[command(flatten)]
-    pub place: Place,
+    pub place: LocationArgs,
     /// Sets this bookmark to the position given as --to
     #[arg(long, value_name = "NAME", requires = "to")]
     pub set: Option<String>,
@@ -168,7 +168,7 @@ pub struct Bookmarks {
 #[derive(Args)]
 pub struct Backup {
     #[command(flatten)]
-    pub place: Place,
+    pub place: LocationArgs,
     /// A new or empty folder for the copy, which is a store too
     pub folder: String,
 }

@@ -11,7 +11,7 @@ use std::error::Error;
 use foldhash::{HashMap, HashSet};
 
 use super::format::Counts;
-use super::marks::{Discarded, Letter, Mark};
+use super::marks::{Discarded, ExportedDeadLetter, Mark};
 use crate::domain::limits::{self, check_name};
 use crate::domain::{EntityKey, Invalid, Position, TransactionPart};
 use crate::store::mark::PURGES;
@@ -20,10 +20,10 @@ use crate::store::{Head, Stored};
 /// The bytes in a mark's name and in its value that every store accepts.
 const MARK: (usize, usize) = (512, 16 * 1024);
 
-type Flaw = Box<dyn Error>;
+type AuditError = Box<dyn Error>;
 
 /// What is missing, and the place that the caller gave for the commit at which that showed.
-type Gap = (u64, String);
+type HistoryGap = (u64, String);
 
 #[derive(Default)]
 pub struct Audit {
@@ -33,10 +33,10 @@ pub struct Audit {
     pub purged: HashSet<EntityKey>,
     last_tombstone: Position,
     /// The first gap in the versions of each entity that has no tombstone so far.
-    version_gaps: HashMap<EntityKey, Gap>,
+    version_gaps: HashMap<EntityKey, HistoryGap>,
     /// The first gap in a transaction since the last tombstone. Nothing says whose commit is
     /// missing, so any later tombstone explains it.
-    transaction_gap: Option<Gap>,
+    transaction_gap: Option<HistoryGap>,
     end: Position,
     /// The last commit, if more of its transaction must follow.
     unfinished: Option<TransactionPart>,
@@ -46,7 +46,7 @@ pub struct Audit {
 }
 
 impl Audit {
-    pub fn mark(&mut self, mark: &Mark) -> Result<(), Flaw> {
+    pub fn mark(&mut self, mark: &Mark) -> Result<(), AuditError> {
         if self.counts.commits > 0 && mark.name() != PURGES {
             return Err("it must come before the first commit".into());
         }
@@ -54,7 +54,7 @@ impl Audit {
         match mark {
             Mark::Bookmark(it) => limits::check_text("a bookmark's name", &it.name, limits::ID)?,
             Mark::Handler(it) => check_name("a handler's name", &it.name)?,
-            Mark::DeadLetter(Letter { handler, key, position, .. })
+            Mark::DeadLetter(ExportedDeadLetter { handler, key, position, .. })
             | Mark::Discarded(Discarded { handler, key, position, .. }) => {
                 check_name("a handler's name", handler)?;
                 limits::check("a handler's key", key.len(), limits::ID)?;
@@ -75,7 +75,7 @@ impl Audit {
     }
 
     /// Takes the next commit. Its `place` comes back if it [shows a gap](Self::first_gap).
-    pub fn commit(&mut self, stored: &Stored, place: u64) -> Result<(), Flaw> {
+    pub fn commit(&mut self, stored: &Stored, place: u64) -> Result<(), AuditError> {
         let Stored { entity, position, version, commit } = stored;
         if *position <= self.end {
             return Err(format!("its position {position} is not above {}", self.end).into());
@@ -123,18 +123,18 @@ impl Audit {
     }
 
     /// The first gap that no purge explains, once all commits have been seen.
-    pub fn first_gap(&self) -> Option<&Gap> {
+    pub fn first_gap(&self) -> Option<&HistoryGap> {
         self.transaction_gap.iter().chain(self.version_gaps.values()).min_by_key(|gap| gap.0)
     }
 
     /// Checks that the commits so far end with no half transaction.
-    pub fn ends_whole(&self) -> Result<(), Flaw> {
+    pub fn ends_whole(&self) -> Result<(), AuditError> {
         let Some(TransactionPart { id, index, count }) = self.unfinished else { return Ok(()) };
         Err(format!("the transaction {id} lacks commit {} of its {count}", index + 2).into())
     }
 
     /// Checks a mark against the commits, once they have all been seen. A bookmark may be anywhere.
-    pub fn placed(&self, mark: &Mark) -> Result<(), Flaw> {
+    pub fn placed(&self, mark: &Mark) -> Result<(), AuditError> {
         for position in mark.positions() {
             match mark {
                 Mark::Handler(_) if position > self.end => {

@@ -7,11 +7,11 @@ use compact_str::CompactString;
 use serde::Serialize;
 use serde_json::value::RawValue;
 
-use super::arguments::{History, Tail};
+use super::arguments::{HistoryArgs, TailArgs};
 use super::format::{Base64, Text};
 use super::output::{Output, note};
-use super::problem::Problem;
-use super::scan::Scan;
+use super::problem::CliError;
+use super::scan::CommitScan;
 use crate::base::Backoff;
 use crate::domain::{
     Codec, CommitId, EntityKey, Metadata, Position, Timestamp, TransactionPart, limits,
@@ -19,41 +19,45 @@ use crate::domain::{
 use crate::journal::{plain, replace_sealed};
 use crate::store::{Head, KeyedOutcome, Sharing, Store, StoreError, Stored};
 
-pub async fn history(store: &Store, asked: &History, output: &mut Output) -> Result<(), Problem> {
+pub async fn history(
+    store: &Store,
+    asked: &HistoryArgs,
+    output: &mut Output,
+) -> Result<(), CliError> {
     limits::check_name("an aggregate's name", &asked.aggregate)
         .and_then(|()| limits::check_text("an entity's id", &asked.id, limits::ID))
-        .map_err(|invalid| Problem::Usage(invalid.to_string()))?;
+        .map_err(|invalid| CliError::Usage(invalid.to_string()))?;
     let entity = EntityKey::new(&asked.aggregate, &asked.id);
     let head = store.journal.head(&entity).await?;
     if head == Head::default() {
         let hint = "`evenfold tail` shows how entities are named";
-        return Err(Problem::Usage(format!("{entity} has no commits; {hint}")));
+        return Err(CliError::Usage(format!("{entity} has no commits; {hint}")));
     }
     let mut after = asked.after.unwrap_or_default();
     while after < head.position {
         let page = store.journal.history(&entity, after).await?;
         let last = page.last().map(|last| last.position);
         after =
-            last.ok_or_else(|| Problem::Unsound(format!("the history of {entity} ends early")))?;
+            last.ok_or_else(|| CliError::Unsound(format!("the history of {entity} ends early")))?;
         page.iter().try_for_each(|stored| show(stored, output))?;
     }
     Ok(())
 }
 
-pub async fn tail(store: &Store, asked: &Tail, output: &mut Output) -> Result<(), Problem> {
+pub async fn tail(store: &Store, asked: &TailArgs, output: &mut Output) -> Result<(), CliError> {
     if asked.follow && store.sharing == Sharing::Exclusive {
         let reason = "--follow needs a server: no app can write to a folder while this has it open";
-        return Err(Problem::Usage(reason.to_owned()));
+        return Err(CliError::Usage(reason.to_owned()));
     }
     let end = store.journal.end().await?;
     let after = match asked.after {
         Some(after) if after > end => {
-            return Err(Problem::Usage(format!("{after} is beyond the journal's end, {end}")));
+            return Err(CliError::Usage(format!("{after} is beyond the journal's end, {end}")));
         }
         Some(after) => after,
         None => before_last(store, asked, end).await?,
     };
-    let mut scan = Scan::new(store, after, end).of(&asked.aggregates);
+    let mut scan = CommitScan::new(store, after, end).of(&asked.aggregates);
     while let Some(stored) = scan.next().await? {
         show(&stored, output)?;
     }
@@ -62,12 +66,16 @@ pub async fn tail(store: &Store, asked: &Tail, output: &mut Output) -> Result<()
 
 /// The position after which the commits that were asked for lie. A journal is read only forwards
 /// and its positions are not dense, so this goes back in ever longer stretches.
-async fn before_last(store: &Store, asked: &Tail, end: Position) -> Result<Position, StoreError> {
+async fn before_last(
+    store: &Store,
+    asked: &TailArgs,
+    end: Position,
+) -> Result<Position, StoreError> {
     let (mut missing, mut high, mut stride) = (asked.last, end, 1024_u64);
     while missing > 0 && high > Position::START {
         let low = Position::new(high.get().saturating_sub(stride));
         let (mut scan, mut last) =
-            (Scan::new(store, low, high).of(&asked.aggregates), VecDeque::new());
+            (CommitScan::new(store, low, high).of(&asked.aggregates), VecDeque::new());
         while let Some(stored) = scan.next().await? {
             if last.len() == missing {
                 last.pop_front();
@@ -86,7 +94,7 @@ async fn follow(
     aggregates: &[String],
     mut after: Position,
     output: &mut Output,
-) -> Result<(), Problem> {
+) -> Result<(), CliError> {
     let mut backoff = None;
     loop {
         output.flush()?;
@@ -108,7 +116,7 @@ async fn follow(
 }
 
 #[derive(Serialize)]
-struct Shown<'a> {
+struct ShownCommit<'a> {
     position: Position,
     time: Text<Timestamp>,
     aggregate: &'a str,
@@ -116,22 +124,22 @@ struct Shown<'a> {
     version: u64,
     commit_id: Text<CommitId>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    transaction: Option<Transaction>,
-    events: Vec<Event<'a>>,
-    timers: Vec<Timer<'a>>,
-    once: Option<Once<'a>>,
+    transaction: Option<ShownTransaction>,
+    events: Vec<ShownEvent<'a>>,
+    timers: Vec<ShownTimer<'a>>,
+    once: Option<ShownKey<'a>>,
     metadata: &'a Metadata,
 }
 
 #[derive(Serialize)]
-struct Transaction {
+struct ShownTransaction {
     id: Text<CommitId>,
     index: usize,
     count: usize,
 }
 
 #[derive(Serialize)]
-struct Event<'a> {
+struct ShownEvent<'a> {
     version: u64,
     name: &'a str,
     revision: u16,
@@ -140,34 +148,34 @@ struct Event<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     marker: Option<&'static str>,
     #[serde(flatten)]
-    value: Value,
+    value: ShownValue,
 }
 
 #[derive(Serialize)]
-struct Timer<'a> {
+struct ShownTimer<'a> {
     key: &'a str,
     /// It has none if it was cancelled or has fired.
     due: Option<Text<Timestamp>>,
     #[serde(flatten)]
-    value: Option<Value>,
+    value: Option<ShownValue>,
 }
 
 #[derive(Serialize)]
-struct Once<'a> {
+struct ShownKey<'a> {
     key: &'a str,
     outcome: KeyedOutcome,
     #[serde(flatten)]
-    value: Value,
+    value: ShownValue,
 }
 
 #[derive(Serialize)]
 #[serde(rename_all = "lowercase")]
-enum Value {
+enum ShownValue {
     Json(Box<RawValue>),
     Base64(Base64),
 }
 
-impl Value {
+impl ShownValue {
     fn new(codec: Codec, bytes: &[u8]) -> Self {
         let hide = |json: &RawValue| replace_sealed(json.get(), |_| r#""<sealed>""#.to_owned());
         let json = plain(codec, bytes).ok().and_then(|it| RawValue::from_string(hide(&it)).ok());
@@ -175,7 +183,7 @@ impl Value {
     }
 }
 
-impl fmt::Display for Value {
+impl fmt::Display for ShownValue {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Json(json) => f.write_str(json.get()),
@@ -184,38 +192,37 @@ impl fmt::Display for Value {
     }
 }
 
-fn show(stored: &Stored, output: &mut Output) -> Result<(), Problem> {
+fn show(stored: &Stored, output: &mut Output) -> Result<(), CliError> {
     let Stored { entity, position, version, commit } = stored;
-    let events = commit.events.iter().enumerate().map(|(index, event)| Event {
+    let events = commit.events.iter().enumerate().map(|(index, event)| ShownEvent {
         version: stored.version_of(index),
         name: &event.name,
         revision: event.revision,
         tags: &event.tags,
         marker: event.marker_word(),
-        value: Value::new(event.codec, &event.payload),
+        value: ShownValue::new(event.codec, &event.payload),
     });
-    let timers = commit.timers.iter().map(|change| Timer {
+    let timers = commit.timers.iter().map(|change| ShownTimer {
         key: &change.key,
         due: change.set.as_ref().map(|set| Text(set.due)),
-        value: change.set.as_ref().map(|set| Value::new(set.codec, &set.command)),
+        value: change.set.as_ref().map(|set| ShownValue::new(set.codec, &set.command)),
     });
-    let shown = Shown {
+    let shown = ShownCommit {
         position: *position,
         time: Text(commit.time),
         aggregate: entity.aggregate(),
         id: entity.id(),
         version: *version,
         commit_id: Text(commit.id),
-        transaction: commit
-            .id
-            .transaction()
-            .map(|TransactionPart { id, index, count }| Transaction { id: Text(id), index, count }),
+        transaction: commit.id.transaction().map(|TransactionPart { id, index, count }| {
+            ShownTransaction { id: Text(id), index, count }
+        }),
         events: events.collect(),
         timers: timers.collect(),
-        once: commit.keyed.as_ref().map(|keyed| Once {
+        once: commit.keyed.as_ref().map(|keyed| ShownKey {
             key: &keyed.key,
             outcome: keyed.outcome,
-            value: Value::new(keyed.codec, &keyed.value),
+            value: ShownValue::new(keyed.codec, &keyed.value),
         }),
         metadata: commit.metadata(),
     };
@@ -224,10 +231,10 @@ fn show(stored: &Stored, output: &mut Output) -> Result<(), Problem> {
     }
 
     output.line(format_args!("{position}  {}  {entity}", commit.time))?;
-    if let Some(Transaction { id: Text(id), index, count }) = shown.transaction {
+    if let Some(ShownTransaction { id: Text(id), index, count }) = shown.transaction {
         output.line(format_args!("  commit {} of {count} in transaction {id}", index + 1))?;
     }
-    for Event { version, name, tags, marker, value, .. } in shown.events {
+    for ShownEvent { version, name, tags, marker, value, .. } in shown.events {
         if let Some(marker) = marker {
             output.line(format_args!("  {version} ({marker})"))?;
             continue;
@@ -235,13 +242,13 @@ fn show(stored: &Stored, output: &mut Output) -> Result<(), Problem> {
         let tags: String = tags.iter().map(|tag| format!(" #{tag}")).collect();
         output.line(format_args!("  {version} {name} {value}{tags}"))?;
     }
-    for Timer { key, due, value } in shown.timers {
+    for ShownTimer { key, due, value } in shown.timers {
         output.line(match due.zip(value) {
             Some((Text(due), command)) => format!("  timer {key:?} is due at {due}: {command}"),
             None => format!("  timer {key:?} has fired or is cancelled"),
         })?;
     }
-    if let Some(Once { key, outcome, value }) = shown.once {
+    if let Some(ShownKey { key, outcome, value }) = shown.once {
         let outcome =
             if outcome == KeyedOutcome::Replied { "replied" } else { "was rejected with" };
         output.line(format_args!("  key {key:?} {outcome} {value}"))?;

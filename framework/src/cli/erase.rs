@@ -8,11 +8,11 @@ use clap::{Args, Subcommand};
 use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::json;
 
-use self::list::Erased;
-use super::arguments::Place;
+use self::list::ErasedSubject;
+use super::arguments::LocationArgs;
 use super::confirm::confirm;
 use super::output::{Output, note, progress};
-use super::problem::Problem;
+use super::problem::CliError;
 use crate::app::{App, Builder};
 use crate::base::OpenError;
 use crate::domain::personal::check_subject;
@@ -26,7 +26,7 @@ const TIMEOUT: Duration = Duration::from_secs(120);
 #[derive(Args)]
 pub struct Erase {
     #[command(flatten)]
-    pub place: Place,
+    pub place: LocationArgs,
     /// Whom the values are about, exactly as the application names them
     #[arg(allow_negative_numbers = true)]
     subject: String,
@@ -36,23 +36,23 @@ pub struct Erase {
 }
 
 #[derive(Subcommand)]
-pub enum Erasures {
+pub enum ErasuresCommand {
     /// Writes the list of erased subjects to standard output, as JSON Lines
-    Export(Place),
+    Export(LocationArgs),
     /// Erases every subject in a list on standard input, unless it has been readmitted since
-    Apply(Place),
+    Apply(LocationArgs),
 }
 
-impl Erasures {
-    pub fn place(&self) -> &Place {
+impl ErasuresCommand {
+    pub fn place(&self) -> &LocationArgs {
         let (Self::Export(place) | Self::Apply(place)) = self;
         place
     }
 }
 
-pub async fn subject(store: &Store, asked: &Erase, output: &mut Output) -> Result<(), Problem> {
+pub async fn subject(store: &Store, asked: &Erase, output: &mut Output) -> Result<(), CliError> {
     let Erase { subject, yes, .. } = asked;
-    check_subject(subject).map_err(|invalid| Problem::Usage(invalid.to_string()))?;
+    check_subject(subject).map_err(|invalid| CliError::Usage(invalid.to_string()))?;
     let vault = open_vault(store).await?;
     let is_known = vault.generations(&[vault.key_name(subject)]).await? != [None];
     if !is_known {
@@ -69,23 +69,31 @@ pub async fn subject(store: &Store, asked: &Erase, output: &mut Output) -> Resul
     output.result(&result, format_args!("erased {subject:?}"))
 }
 
-pub async fn erasures(store: &Store, asked: &Erasures, output: &mut Output) -> Result<(), Problem> {
+pub async fn erasures(
+    store: &Store,
+    asked: &ErasuresCommand,
+    output: &mut Output,
+) -> Result<(), CliError> {
     let id = vault_id(store).await?;
     match asked {
         // The journal alone has the list, so it can be saved from a store whose vault is lost.
-        Erasures::Export(_) => {
+        ErasuresCommand::Export(_) => {
             list::write(&id, OpenVault::expected_by(store).await?.erased_subjects().await?, output)
         }
-        Erasures::Apply(_) => apply(store, list::read(&id)?, output).await,
+        ErasuresCommand::Apply(_) => apply(store, list::read(&id)?, output).await,
     }
 }
 
-async fn apply(store: &Store, list: Vec<Erased>, output: &mut Output) -> Result<(), Problem> {
+async fn apply(
+    store: &Store,
+    list: Vec<ErasedSubject>,
+    output: &mut Output,
+) -> Result<(), CliError> {
     let vault = open_vault(store).await?;
     let recorded = vault.erased_subjects().await?;
     let (app, bar) = (open_app(store).await?, progress("erasing", Some(list.len() as u64)));
     let (personal, listed) = (app.personal(), list.len());
-    let erase = async |Erased { subject, generation }| {
+    let erase = async |ErasedSubject { subject, generation }| {
         let generation = generation.get();
         let is_new = recorded.get(&subject).is_none_or(|last| *last < generation);
         // Handlers hear of each record, so one is repeated only if its aliases may have been left
@@ -97,7 +105,7 @@ async fn apply(store: &Store, list: Vec<Erased>, output: &mut Output) -> Result<
             personal.erase_through(subject, Some(generation)).await?;
         }
         bar.inc(1);
-        Ok::<_, Problem>(usize::from(is_new))
+        Ok::<_, CliError>(usize::from(is_new))
     };
     let erased = stream::iter(list).map(erase).buffer_unordered(AT_ONCE);
     let applied = erased.try_fold(0, async |sum, new| Ok(sum + new)).await;
@@ -111,16 +119,16 @@ async fn apply(store: &Store, list: Vec<Erased>, output: &mut Output) -> Result<
 }
 
 /// Opening alone would make a vault in a store that has never had one.
-async fn open_vault(store: &Store) -> Result<OpenVault, Problem> {
+async fn open_vault(store: &Store) -> Result<OpenVault, CliError> {
     vault_id(store).await?;
     Ok(OpenVault::open(store, MasterKeys::default()).await?)
 }
 
-async fn open_app(store: &Store) -> Result<App, Problem> {
+async fn open_app(store: &Store) -> Result<App, CliError> {
     let mut builder = Builder::default().timeout(TIMEOUT);
     (builder.master_keys, builder.is_tool) = (Some(MasterKeys::default()), true);
     builder.open(store.clone()).await.map_err(|error| match error {
         OpenError::Store(error) => error.into(),
-        other => Problem::Failed(other.to_string()),
+        other => CliError::Failed(other.to_string()),
     })
 }

@@ -4,13 +4,13 @@ use super::format::{Counts, Header, Line, Record};
 use super::keys;
 use super::marks::{self, Mark};
 use super::output::{Output, note, progress};
-use super::problem::Problem;
-use super::scan::Scan;
+use super::problem::CliError;
+use super::scan::CommitScan;
 use crate::domain::Position;
 use crate::store::mark::PURGES;
 use crate::store::{Store, format};
 
-pub async fn run(store: &Store, output: &mut Output) -> Result<(), Problem> {
+pub async fn run(store: &Store, output: &mut Output) -> Result<(), CliError> {
     // The end is taken after the marks, so that all which they count as done lies within it.
     let began_at = store.journal.end().await?;
     let mut marks = marks::read_all(&*store.marks).await?;
@@ -24,7 +24,7 @@ pub async fn run(store: &Store, output: &mut Output) -> Result<(), Problem> {
     marks.retain(|mark| mark.name() != PURGES);
     let mut counts = Counts { marks: marks.len() as u64, ..Counts::default() };
     marks.into_iter().try_for_each(|mark| write(Record::Mark(mark)))?;
-    let mut scan = Scan::new(store, Position::START, end).then_tombstones();
+    let mut scan = CommitScan::new(store, Position::START, end).then_tombstones();
     while let Some(stored) = scan.next().await? {
         counts.add(&stored.commit);
         bar.iter().for_each(|bar| bar.set_position(stored.position.get()));

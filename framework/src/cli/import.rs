@@ -16,9 +16,9 @@ use super::format::Counts;
 use super::location;
 use super::marks::Mark;
 use super::output::{Output, note, progress};
-use super::problem::Problem;
-use super::scan::Scan;
-use super::seal::Sealer;
+use super::problem::CliError;
+use super::scan::CommitScan;
+use super::seal::FieldSealer;
 use super::spool::Spool;
 use crate::domain::{EntityKey, Position, limits};
 use crate::store::mark::{IMPORT, PROGRAM};
@@ -29,12 +29,12 @@ use crate::store::{Stored, Swap, format};
 const GROUP: (usize, usize) = (4096, 4 * 1024 * 1024);
 const MARKS_AT_ONCE: usize = 8;
 
-pub async fn run(asked: &Import, output: &mut Output) -> Result<(), Problem> {
+pub async fn run(asked: &Import, output: &mut Output) -> Result<(), CliError> {
     let location = location::parse(&asked.place.location)?;
-    let mut sealer = Sealer::new(&asked.sealing)?;
+    let mut sealer = FieldSealer::new(&asked.sealing)?;
     if io::stdin().is_terminal() {
         let reason = "the export is read from standard input: evenfold import LOCATION < FILE";
-        return Err(Problem::Usage(reason.to_owned()));
+        return Err(CliError::Usage(reason.to_owned()));
     }
     // A store that cannot take it is refused at once, and none is made for a bad input.
     match location.clone().existing().open().await {
@@ -55,7 +55,7 @@ pub async fn run(asked: &Import, output: &mut Output) -> Result<(), Problem> {
             Some(sealer) => seal(&store, sealer, spool).await?,
             None => spool,
         };
-        Ok::<_, Problem>((spool.counts, fill(&store, &spool).await?))
+        Ok::<_, CliError>((spool.counts, fill(&store, &spool).await?))
     };
     let filled = filled.await;
     store.close().await;
@@ -81,14 +81,18 @@ pub async fn run(asked: &Import, output: &mut Output) -> Result<(), Problem> {
 }
 
 /// The store is marked first, because its vault would otherwise make it look used by an app.
-async fn seal(store: &Store, sealer: &mut Sealer<'_>, clear: Spool) -> Result<Spool, Problem> {
+async fn seal(
+    store: &Store,
+    sealer: &mut FieldSealer<'_>,
+    clear: Spool,
+) -> Result<Spool, CliError> {
     if unfinished_import(store).await?.is_none() {
         swap(store, IMPORT, None, Some(&fastrand::u128(..).to_be_bytes())).await?;
     }
     sealer.seal(store, clear).await
 }
 
-fn read_input() -> Result<Spool, Problem> {
+fn read_input() -> Result<Spool, CliError> {
     // At the other end of a pipe there may be an export, with a bar of its own on this terminal.
     match std::fs::metadata("/dev/stdin") {
         Ok(file) if file.is_file() => {
@@ -99,7 +103,7 @@ fn read_input() -> Result<Spool, Problem> {
 }
 
 /// The mark of an import that was cut short. Without one, the store must be empty.
-async fn unfinished_import(store: &Store) -> Result<Option<Vec<u8>>, Problem> {
+async fn unfinished_import(store: &Store) -> Result<Option<Vec<u8>>, CliError> {
     let mark = store.marks.get(IMPORT).await?;
     if mark.is_some() {
         return Ok(mark);
@@ -111,11 +115,11 @@ async fn unfinished_import(store: &Store) -> Result<Option<Vec<u8>>, Problem> {
     } else {
         return Ok(None);
     };
-    Err(Problem::Usage(format!("the store is not empty: {held}; name a new folder or namespace")))
+    Err(CliError::Usage(format!("the store is not empty: {held}; name a new folder or namespace")))
 }
 
 /// Gives the journal's end.
-async fn fill(store: &Store, spool: &Spool) -> Result<Position, Problem> {
+async fn fill(store: &Store, spool: &Spool) -> Result<Position, CliError> {
     let seen = unfinished_import(store).await?;
     // What is there is checked before it is claimed, so that the wrong input stops no other run.
     let found = compare(store, spool).await?;
@@ -126,7 +130,7 @@ async fn fill(store: &Store, spool: &Spool) -> Result<Position, Problem> {
         append_rest(store, spool, found).await?;
         let stored = compare(store, spool).await?;
         if stored.commits != spool.counts.commits {
-            return Err(Problem::Unsound("the store has lost commits that it took".to_owned()));
+            return Err(CliError::Unsound("the store has lost commits that it took".to_owned()));
         }
         swap(store, IMPORT, Some(&claim), Some(&claim)).await?;
         write_marks(store, &spool.marks, &stored.moved).await?;
@@ -134,14 +138,14 @@ async fn fill(store: &Store, spool: &Spool) -> Result<Position, Problem> {
         Ok(stored.end)
     };
     rest.await.map_err(|problem| match problem {
-        Problem::Failed(why) => Problem::Failed(format!("{why}; import again to finish")),
+        CliError::Failed(why) => CliError::Failed(format!("{why}; import again to finish")),
         other => other,
     })
 }
 
 /// How much of an export a store holds.
 #[derive(Default)]
-struct Found {
+struct ImportProgress {
     commits: u64,
     end: Position,
     heads: HashMap<EntityKey, Head>,
@@ -150,18 +154,18 @@ struct Found {
 }
 
 /// Reads the whole journal, which must be the export or its beginning.
-async fn compare(store: &Store, spool: &Spool) -> Result<Found, Problem> {
+async fn compare(store: &Store, spool: &Spool) -> Result<ImportProgress, CliError> {
     let end = store.journal.end().await?;
     let bar = progress("comparing", Some(end.get()));
     let mut unmoved = BTreeSet::from_iter(spool.marks.iter().flat_map(Mark::positions));
-    let (mut found, mut exported) = (Found::default(), spool.commits()?);
-    let mut scan = Scan::new(store, Position::START, end);
+    let (mut found, mut exported) = (ImportProgress::default(), spool.commits()?);
+    let mut scan = CommitScan::new(store, Position::START, end);
     while let Some(new) = scan.next().await? {
         let is_same = |old: &Stored| {
             (&old.entity, old.version, &old.commit) == (&new.entity, new.version, &new.commit)
         };
         let Some(old) = exported.next().transpose()?.filter(is_same) else {
-            return Err(Problem::Unsound(format!(
+            return Err(CliError::Unsound(format!(
                 "the store's commit {} is not this export's: finish an import with the export \
                  that began it, or name a new folder or namespace",
                 found.commits + 1
@@ -177,12 +181,12 @@ async fn compare(store: &Store, spool: &Spool) -> Result<Found, Problem> {
     Ok(found)
 }
 
-async fn append_rest(store: &Store, spool: &Spool, found: Found) -> Result<(), Problem> {
+async fn append_rest(store: &Store, spool: &Spool, found: ImportProgress) -> Result<(), CliError> {
     let bar = progress("importing", Some(spool.counts.commits - found.commits));
     // NATS sends a group's appends side by side. The others store them in order, or in one piece
     // not at all, which the comparison afterwards confirms.
     let most_appends = if store.sharing == Sharing::Journal { 1 } else { GROUP.0 };
-    let mut group = Group { heads: found.heads, ..Group::default() };
+    let mut group = ImportGroup { heads: found.heads, ..ImportGroup::default() };
     let mut takes_markers = false;
     for (number, stored) in (0..).zip(spool.commits()?) {
         let stored = stored?;
@@ -206,7 +210,7 @@ async fn append_rest(store: &Store, spool: &Spool, found: Found) -> Result<(), P
 
 /// Appends that travel together. An entity has at most one, as the next needs its new position.
 #[derive(Default)]
-struct Group {
+struct ImportGroup {
     appends: Vec<Append>,
     entities: HashSet<EntityKey>,
     size: usize,
@@ -214,7 +218,7 @@ struct Group {
     heads: HashMap<EntityKey, Head>,
 }
 
-impl Group {
+impl ImportGroup {
     fn continues(&self, stored: &Stored) -> bool {
         self.appends.last().is_some_and(|last| {
             last.entity == stored.entity
@@ -238,7 +242,7 @@ impl Group {
         }
     }
 
-    async fn store(&mut self, store: &Store) -> Result<(), Problem> {
+    async fn store(&mut self, store: &Store) -> Result<(), CliError> {
         if self.appends.is_empty() {
             return Ok(());
         }
@@ -264,7 +268,7 @@ async fn write_marks(
     store: &Store,
     marks: &[Mark],
     moved: &BTreeMap<Position, Position>,
-) -> Result<(), Problem> {
+) -> Result<(), CliError> {
     let mut changes = BTreeMap::<_, (Option<_>, Option<_>)>::new();
     for (name, seen) in store.marks.list("").await? {
         changes.entry(name).or_default().0 = Some(seen);
@@ -284,13 +288,13 @@ async fn swap(
     name: &str,
     seen: Option<&[u8]>,
     new: Option<&[u8]>,
-) -> Result<(), Problem> {
+) -> Result<(), CliError> {
     match store.marks.swap(name, seen, new).await? {
         Swap::Done => Ok(()),
         Swap::Stale => Err(rivalled()),
     }
 }
 
-fn rivalled() -> Problem {
-    Problem::Failed("another import or an app is writing to the store, and must end".to_owned())
+fn rivalled() -> CliError {
+    CliError::Failed("another import or an app is writing to the store, and must end".to_owned())
 }

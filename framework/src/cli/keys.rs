@@ -6,10 +6,10 @@ use clap::Subcommand;
 use foldhash::HashMap;
 use serde_json::json;
 
-use super::arguments::Place;
+use super::arguments::LocationArgs;
 use super::confirm::confirm;
 use super::output::{Output, note, progress};
-use super::problem::Problem;
+use super::problem::CliError;
 use crate::domain::Position;
 use crate::domain::personal::{KeyName, Sealed};
 use crate::keyring::{KeysFile, OpenVault};
@@ -18,56 +18,56 @@ use crate::store::{Commit, Store, StoreErrorKind, Stored, mark};
 const KEYS_AT_ONCE: usize = 4096;
 
 #[derive(Subcommand)]
-pub enum Keys {
+pub enum KeysCommand {
     /// Writes the keys, still wrapped by the master key, to a file; copy the journal first
     Export {
         #[command(flatten)]
-        place: Place,
+        place: LocationArgs,
         /// A new file, which only its owner will be able to read
         file: PathBuf,
     },
     /// Adds the keys that the store lacks, but no erased one; restore the journal first
     Import {
         #[command(flatten)]
-        place: Place,
+        place: LocationArgs,
         /// What `evenfold keys export` or `App::backup_keys` wrote
         file: PathBuf,
     },
     /// Gives up a vault that is lost for good, so that apps open the store again
     Reset {
         #[command(flatten)]
-        place: Place,
+        place: LocationArgs,
         /// Asks for no confirmation
         #[arg(long)]
         yes: bool,
     },
 }
 
-impl Keys {
-    pub fn place(&self) -> &Place {
+impl KeysCommand {
+    pub fn place(&self) -> &LocationArgs {
         let (Self::Export { place, .. } | Self::Import { place, .. } | Self::Reset { place, .. }) =
             self;
         place
     }
 }
 
-pub async fn run(store: &Store, asked: &Keys, output: &mut Output) -> Result<(), Problem> {
+pub async fn run(store: &Store, asked: &KeysCommand, output: &mut Output) -> Result<(), CliError> {
     match asked {
-        Keys::Export { file, .. } => {
+        KeysCommand::Export { file, .. } => {
             let bar = progress("copying", None);
             let records = store.backup_keys(file).await?;
             drop(bar);
             let text = format!("wrote {records} records to {}", file.display());
             output.result(&json!({ "records": records }), text)
         }
-        Keys::Import { file, .. } => {
+        KeysCommand::Import { file, .. } => {
             let bar = progress("restoring", None);
             let restored = read_file(file)?.restore(store, &[]).await?;
             drop(bar);
             let text = format!("restored {restored} records; the store needed no others");
             output.result(&json!({ "restored": restored }), text)
         }
-        Keys::Reset { yes, .. } => {
+        KeysCommand::Reset { yes, .. } => {
             let vault = OpenVault::expected_by(store).await?;
             if !yes && vault.is_empty().await? {
                 let consequence = "No personal value that has been stored so far will ever open, \
@@ -80,15 +80,15 @@ pub async fn run(store: &Store, asked: &Keys, output: &mut Output) -> Result<(),
     }
 }
 
-pub fn read_file(path: &Path) -> Result<KeysFile, Problem> {
+pub fn read_file(path: &Path) -> Result<KeysFile, CliError> {
     KeysFile::read(path).map_err(|error| match error.kind() {
-        StoreErrorKind::Damaged => Problem::Input(error.to_string()),
+        StoreErrorKind::Damaged => CliError::Input(error.to_string()),
         _ => error.into(),
     })
 }
 
 /// Tells whoever has just copied a journal that its keys have not come along.
-pub async fn remind(store: &Store) -> Result<(), Problem> {
+pub async fn remind(store: &Store) -> Result<(), CliError> {
     if store.marks.get(mark::VAULT).await?.is_some() {
         note("the keys of personal values are not in this copy: now run `evenfold keys export`");
     }
@@ -107,18 +107,18 @@ pub fn sealed_in(commit: &Commit) -> impl Iterator<Item = Sealed> {
 pub struct KeyCheck {
     /// `None` if there is nothing to check.
     vault: Option<OpenVault>,
-    waiting: HashMap<(KeyName, u16), Values>,
-    missing: Option<Values>,
+    waiting: HashMap<(KeyName, u16), SealedCount>,
+    missing: Option<SealedCount>,
 }
 
 #[derive(Clone, Copy)]
-struct Values {
+struct SealedCount {
     count: u64,
     first: Position,
     last: Position,
 }
 
-impl Values {
+impl SealedCount {
     fn and(self, other: Self) -> Self {
         let (first, last) = (self.first.min(other.first), self.last.max(other.last));
         Self { count: self.count + other.count, first, last }
@@ -126,7 +126,7 @@ impl Values {
 }
 
 impl KeyCheck {
-    pub async fn new(store: &Store, is_wanted: bool) -> Result<Self, Problem> {
+    pub async fn new(store: &Store, is_wanted: bool) -> Result<Self, CliError> {
         let vault = match is_wanted && store.marks.get(mark::VAULT).await?.is_some() {
             true => Some(OpenVault::expected_by(store).await?),
             false => None,
@@ -134,9 +134,9 @@ impl KeyCheck {
         Ok(Self { vault, waiting: HashMap::default(), missing: None })
     }
 
-    pub async fn commit(&mut self, stored: &Stored) -> Result<(), Problem> {
+    pub async fn commit(&mut self, stored: &Stored) -> Result<(), CliError> {
         if self.vault.is_some() {
-            let one = Values { count: 1, first: stored.position, last: stored.position };
+            let one = SealedCount { count: 1, first: stored.position, last: stored.position };
             for key in sealed_in(&stored.commit).filter_map(|sealed| sealed.key()) {
                 self.waiting.entry(key).and_modify(|all| *all = all.and(one)).or_insert(one);
             }
@@ -144,7 +144,7 @@ impl KeyCheck {
         if self.waiting.len() >= KEYS_AT_ONCE { self.look_up().await } else { Ok(()) }
     }
 
-    async fn look_up(&mut self) -> Result<(), Problem> {
+    async fn look_up(&mut self) -> Result<(), CliError> {
         let Some(vault) = &self.vault else { return Ok(()) };
         let waiting = Vec::from_iter(self.waiting.drain());
         let names: Vec<_> = waiting.iter().map(|((name, _), _)| *name).collect();
@@ -158,10 +158,10 @@ impl KeyCheck {
         Ok(())
     }
 
-    pub async fn finish(mut self) -> Result<(), Problem> {
+    pub async fn finish(mut self) -> Result<(), CliError> {
         self.look_up().await?;
-        let Some(Values { count, first, last }) = self.missing else { return Ok(()) };
-        Err(Problem::Unsound(format!(
+        let Some(SealedCount { count, first, last }) = self.missing else { return Ok(()) };
+        Err(CliError::Unsound(format!(
             "the journal is sound, but the vault lacks the keys of {count} of its personal values, \
              from {first} to {last}: restore them with `evenfold keys import`, or check a copy \
              that is meant to have none with --without-keys"

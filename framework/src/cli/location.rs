@@ -5,21 +5,21 @@
 
 use std::path::Path;
 
-use super::problem::Problem;
+use super::problem::CliError;
 use crate::store::{Location, StoreError, as_folder, is_address};
 
-pub fn parse(text: &str) -> Result<Location, Problem> {
+pub fn parse(text: &str) -> Result<Location, CliError> {
     let location = Location::from(text);
     location.check().map_err(usage)?;
     Ok(location)
 }
 
-pub fn folder(text: &str) -> Result<&Path, Problem> {
+pub fn folder(text: &str) -> Result<&Path, CliError> {
     as_folder(text).map_err(usage)
 }
 
-fn usage(error: StoreError) -> Problem {
-    Problem::Usage(error.to_string())
+fn usage(error: StoreError) -> CliError {
+    CliError::Usage(error.to_string())
 }
 
 /// Takes out of a message whatever it repeats of arguments that may hold a password.

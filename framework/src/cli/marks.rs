@@ -22,8 +22,8 @@ const MOST_REREADS: usize = 5;
 #[serde(rename_all = "snake_case")]
 pub enum Mark {
     Bookmark(Bookmark),
-    Handler(Handler),
-    DeadLetter(Letter),
+    Handler(ExportedHandler),
+    DeadLetter(ExportedDeadLetter),
     Discarded(Discarded),
     /// One that an application has put in the store itself, which travels as it is; or the record of a
     /// read model; or the vault's id.
@@ -40,22 +40,22 @@ pub struct Bookmark {
 
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Handler {
+pub struct ExportedHandler {
     pub name: String,
-    pub checkpoints: Vec<Run>,
+    pub checkpoints: Vec<ExportedCheckpoint>,
 }
 
 /// The checkpoint of the slices from the first to the last of a pair.
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Run {
+pub struct ExportedCheckpoint {
     slices: (u16, u16),
     pub position: Text<Position>,
 }
 
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Letter {
+pub struct ExportedDeadLetter {
     pub handler: String,
     pub key: String,
     pub position: Text<Position>,
@@ -140,16 +140,17 @@ impl Mark {
             Self::Bookmark(Bookmark { name: rest.to_owned(), position })
         } else if let Some(rest) = name.strip_prefix(HANDLER) {
             let checkpoints = Checkpoints::from_bytes(&value).map_err(|_| damaged())?;
-            let runs = checkpoints.within(Slices::ALL).map(|(slices, position)| Run {
-                slices: (slices.start, slices.end - 1),
-                position: Text(position),
-            });
-            Self::Handler(Handler { name: rest.to_owned(), checkpoints: runs.collect() })
+            let runs =
+                checkpoints.within(Slices::ALL).map(|(slices, position)| ExportedCheckpoint {
+                    slices: (slices.start, slices.end - 1),
+                    position: Text(position),
+                });
+            Self::Handler(ExportedHandler { name: rest.to_owned(), checkpoints: runs.collect() })
         } else if let Some(rest) = name.strip_prefix(DEAD) {
             let (handler, key) = split(rest).ok_or_else(damaged)?;
             let DeadLetter { key: _, failure, index, parked_at, resolution } =
                 read_mark(&name, &value)?;
-            Self::DeadLetter(Letter {
+            Self::DeadLetter(ExportedDeadLetter {
                 handler,
                 key,
                 position: Text(failure.position),
@@ -173,8 +174,10 @@ impl Mark {
     pub fn name(&self) -> String {
         match self {
             Self::Bookmark(Bookmark { name, .. }) => format!("{BOOKMARK}{name}"),
-            Self::Handler(Handler { name, .. }) => format!("{HANDLER}{name}"),
-            Self::DeadLetter(Letter { handler, key, .. }) => format!("{DEAD}{handler}/{key}"),
+            Self::Handler(ExportedHandler { name, .. }) => format!("{HANDLER}{name}"),
+            Self::DeadLetter(ExportedDeadLetter { handler, key, .. }) => {
+                format!("{DEAD}{handler}/{key}")
+            }
             Self::Discarded(Discarded { handler, key, .. }) => {
                 format!("{DISCARDED}{handler}/{key}")
             }
@@ -191,7 +194,7 @@ impl Mark {
     pub fn positions(&self) -> Vec<Position> {
         match self {
             Self::Bookmark(Bookmark { position, .. })
-            | Self::DeadLetter(Letter { position, .. })
+            | Self::DeadLetter(ExportedDeadLetter { position, .. })
             | Self::Discarded(Discarded { position, .. }) => vec![position.0],
             Self::Handler(handler) => handler.checkpoints.iter().map(|it| it.position.0).collect(),
             Self::Other(other) => match other.purges() {
@@ -206,7 +209,7 @@ impl Mark {
         match self {
             Self::Bookmark(bookmark) => encode_record(&moved(bookmark.position.0)),
             Self::Handler(handler) => {
-                let raise = |all: Checkpoints, &Run { slices: (start, last), ref position }| {
+                let raise = |all: Checkpoints, &ExportedCheckpoint { slices: (start, last), ref position }| {
                     all.raised(Slices { start, end: last + 1 }, moved(position.0))
                 };
                 handler.checkpoints.iter().fold(Checkpoints::default(), raise).to_bytes()
@@ -239,11 +242,12 @@ impl Mark {
     /// Refuses what its fields can say, but its stored form cannot.
     pub fn check(&self) -> Result<(), String> {
         match self {
-            Self::Handler(Handler { checkpoints, .. }) => {
-                let end = checkpoints.iter().try_fold(0, |next, Run { slices, .. }| {
-                    (slices.0 == next && (next..Slice::COUNT).contains(&slices.1))
-                        .then(|| slices.1 + 1)
-                });
+            Self::Handler(ExportedHandler { checkpoints, .. }) => {
+                let end =
+                    checkpoints.iter().try_fold(0, |next, ExportedCheckpoint { slices, .. }| {
+                        (slices.0 == next && (next..Slice::COUNT).contains(&slices.1))
+                            .then(|| slices.1 + 1)
+                    });
                 if end != Some(Slice::COUNT) {
                     return Err("its checkpoints must cover the slices 0 to 1023 in order".into());
                 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde::Serialize;
 
-use super::problem::Problem;
+use super::problem::CliError;
 
 pub struct Output {
     pub is_json: bool,
@@ -19,12 +19,12 @@ impl Output {
         Self { is_json, stdout: BufWriter::with_capacity(64 * 1024, io::stdout().lock()) }
     }
 
-    pub fn line(&mut self, text: impl Display) -> Result<(), Problem> {
+    pub fn line(&mut self, text: impl Display) -> Result<(), CliError> {
         writeln!(self.stdout, "{}", tame(text.to_string().trim_end_matches(' '))).map_err(unwritten)
     }
 
     /// Prints a line of JSON in printable ASCII, which no terminal obeys and no code page alters.
-    pub fn json(&mut self, value: &impl Serialize) -> Result<(), Problem> {
+    pub fn json(&mut self, value: &impl Serialize) -> Result<(), CliError> {
         let text = serde_json::to_string(value).map_err(|error| unwritten(error.into()))?;
         let (mut rest, out) = (text.as_str(), &mut self.stdout);
         let mut write = || {
@@ -43,7 +43,7 @@ impl Output {
     }
 
     /// Prints a command's result in the form that was asked for.
-    pub fn result(&mut self, value: &impl Serialize, text: impl Display) -> Result<(), Problem> {
+    pub fn result(&mut self, value: &impl Serialize, text: impl Display) -> Result<(), CliError> {
         if self.is_json { self.json(value) } else { self.line(text) }
     }
 
@@ -52,7 +52,7 @@ impl Output {
         &mut self,
         titles: [&str; N],
         rows: impl IntoIterator<Item = [String; N]>,
-    ) -> Result<(), Problem> {
+    ) -> Result<(), CliError> {
         let mut all = vec![titles.map(str::to_owned)];
         all.extend(rows.into_iter().map(|row| row.map(|cell| tame(&cell))));
         if all.len() == 1 {
@@ -68,7 +68,7 @@ impl Output {
         })
     }
 
-    pub fn flush(&mut self) -> Result<(), Problem> {
+    pub fn flush(&mut self) -> Result<(), CliError> {
         self.stdout.flush().map_err(unwritten)
     }
 
@@ -77,10 +77,10 @@ impl Output {
     }
 }
 
-fn unwritten(error: io::Error) -> Problem {
+fn unwritten(error: io::Error) -> CliError {
     match error.kind() {
-        io::ErrorKind::BrokenPipe => Problem::ReaderLeft,
-        _ => Problem::io("cannot write the output", error),
+        io::ErrorKind::BrokenPipe => CliError::ReaderLeft,
+        _ => CliError::io("cannot write the output", error),
     }
 }
 

@@ -7,7 +7,7 @@ use crate::base::{Error, Obstacle};
 use crate::store::{StoreError, StoreErrorKind};
 
 #[derive(Debug, thiserror::Error)]
-pub enum Problem {
+pub enum CliError {
     /// As in `evenfold tail | head`, which is no failure.
     #[error("the output was closed")]
     ReaderLeft,
@@ -23,7 +23,7 @@ pub enum Problem {
     Unsound(String),
 }
 
-impl Problem {
+impl CliError {
     pub const USAGE: u8 = 2;
 
     pub fn code(&self) -> u8 {
@@ -42,7 +42,7 @@ impl Problem {
     }
 }
 
-impl From<StoreError> for Problem {
+impl From<StoreError> for CliError {
     fn from(error: StoreError) -> Self {
         match error.kind() {
             StoreErrorKind::Unavailable | StoreErrorKind::Closed => Self::Failed(error.to_string()),
@@ -53,7 +53,7 @@ impl From<StoreError> for Problem {
     }
 }
 
-impl From<Error> for Problem {
+impl From<Error> for CliError {
     fn from(error: Error) -> Self {
         match error {
             Error::Unavailable(Obstacle::Store(error)) => error.into(),

@@ -8,34 +8,34 @@ use crate::store::{Journal, Store, StoreError, StoreErrorKind, Stored};
 
 /// What comes after a scan's end.
 #[derive(Clone, Copy, PartialEq)]
-enum Sequel {
+enum AfterEnd {
     Nothing,
     Tombstones,
     /// The scan has passed its first end, and now gives only tombstones.
     Begun,
 }
 
-pub struct Scan<'a> {
+pub struct CommitScan<'a> {
     journal: &'a dyn Journal,
     pages: JournalScan<'a>,
     page: vec::IntoIter<Stored>,
-    sequel: Sequel,
+    after_end: AfterEnd,
 }
 
-impl<'a> Scan<'a> {
+impl<'a> CommitScan<'a> {
     /// The commits above `after`, up to and with `end`, which the journal must have reached.
     pub fn new(store: &'a Store, after: Position, end: Position) -> Self {
         let journal = &*store.journal;
         let mut pages = JournalScan::new(journal, after, end);
         // Pages start small, because some callers want only the first commit.
         (pages.page_size, pages.if_short) = (1, StoreErrorKind::Damaged);
-        Self { journal, pages, page: Vec::new().into_iter(), sequel: Sequel::Nothing }
+        Self { journal, pages, page: Vec::new().into_iter(), after_end: AfterEnd::Nothing }
     }
 
     /// Goes on with the tombstones that lie above the end once that is reached. A purge that runs
     /// meanwhile takes commits from the stretch, and only its tombstone explains their absence.
     pub fn then_tombstones(self) -> Self {
-        Self { sequel: Sequel::Tombstones, ..self }
+        Self { after_end: AfterEnd::Tombstones, ..self }
     }
 
     pub fn of(mut self, aggregates: &'a [String]) -> Self {
@@ -44,13 +44,13 @@ impl<'a> Scan<'a> {
     }
 
     pub async fn next(&mut self) -> Result<Option<Stored>, StoreError> {
-        if self.sequel != Sequel::Begun {
+        if self.after_end != AfterEnd::Begun {
             let next = self.next_commit().await?;
-            if next.is_some() || self.sequel == Sequel::Nothing {
+            if next.is_some() || self.after_end == AfterEnd::Nothing {
                 return Ok(next);
             }
             (self.pages.after, self.pages.end) = (self.pages.end, self.journal.end().await?);
-            (self.page, self.sequel) = (Vec::new().into_iter(), Sequel::Begun);
+            (self.page, self.after_end) = (Vec::new().into_iter(), AfterEnd::Begun);
         }
         loop {
             match self.next_commit().await? {

@@ -11,7 +11,7 @@ use serde::de::DeserializeOwned;
 use super::audit::Audit;
 use super::format::{Counts, Line, Record};
 use super::marks::Mark;
-use super::problem::Problem;
+use super::problem::CliError;
 use crate::domain::EntityKey;
 use crate::store::{Stored, decode_record, encode_record, format};
 
@@ -27,15 +27,15 @@ pub struct Spool {
 }
 
 impl Spool {
-    pub fn fill(input: impl Read) -> Result<Self, Problem> {
-        let mut lines = Lines::new(input);
+    pub fn fill(input: impl Read) -> Result<Self, CliError> {
+        let mut lines = JsonLines::new(input);
         match lines.next()? {
             Some(Record::Header(header)) => {
                 format::readable(header.format.into())
                     .map_err(|reason| lines.bad(format_args!("it {reason}")))?;
             }
             Some(_) => return Err(lines.bad("the export's first line, its header, is missing")),
-            None => return Err(Problem::Input("the input is empty".to_owned())),
+            None => return Err(CliError::Input("the input is empty".to_owned())),
         }
 
         let mut file = BufWriter::new(tempfile::tempfile().map_err(unspooled)?);
@@ -77,7 +77,7 @@ impl Spool {
 
     /// Leaves these entities only their tombstones, since a purge that was cut short, or that ran
     /// during the export, may have left others. A store numbers events itself, from 1.
-    fn with_purges_finished(self, purged: &HashSet<EntityKey>) -> Result<Self, Problem> {
+    fn with_purges_finished(self, purged: &HashSet<EntityKey>) -> Result<Self, CliError> {
         if purged.is_empty() {
             return Ok(self);
         }
@@ -98,11 +98,14 @@ impl Spool {
     }
 
     /// One that is yet to be given these commits and marks.
-    pub fn empty(counts: Counts) -> Result<Self, Problem> {
+    pub fn empty(counts: Counts) -> Result<Self, CliError> {
         Ok(Self { marks: Vec::new(), counts, file: tempfile::tempfile().map_err(unspooled)? })
     }
 
-    pub fn extend<'a>(&mut self, mut all: impl Iterator<Item = &'a Stored>) -> Result<(), Problem> {
+    pub fn extend<'a>(
+        &mut self,
+        mut all: impl Iterator<Item = &'a Stored>,
+    ) -> Result<(), CliError> {
         let mut file = BufWriter::new(&self.file);
         let written = all.try_for_each(|stored| write(&mut file, stored));
         written.and_then(|()| file.flush()).map_err(unspooled)
@@ -117,7 +120,7 @@ impl Spool {
     }
 
     /// Its commits from the first, with the positions that they had in the exported store.
-    pub fn commits(&self) -> Result<impl Iterator<Item = Result<Stored, Problem>>, Problem> {
+    pub fn commits(&self) -> Result<impl Iterator<Item = Result<Stored, CliError>>, CliError> {
         let mut file = BufReader::new(&self.file);
         file.rewind().map_err(unspooled)?;
         Ok((0..self.counts.commits).map(move |_| read(&mut file).map_err(unspooled)))
@@ -140,26 +143,26 @@ fn read(file: &mut impl Read) -> io::Result<Stored> {
     Ok(Stored::new(entity, position, version, commit))
 }
 
-fn unspooled(error: io::Error) -> Problem {
+fn unspooled(error: io::Error) -> CliError {
     let folder = std::env::temp_dir();
     let what = format!("cannot keep the input in {} (TMPDIR chooses another)", folder.display());
-    Problem::io(what, error)
+    CliError::io(what, error)
 }
 
 /// JSON Lines, in whichever encoding a shell has saved them.
-pub struct Lines<R> {
+pub struct JsonLines<R> {
     input: BufReader<DecodeReaderBytes<R, Vec<u8>>>,
     bytes: Vec<u8>,
     number: u64,
 }
 
-impl<R: Read> Lines<R> {
+impl<R: Read> JsonLines<R> {
     pub fn new(input: R) -> Self {
         let text = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(input);
         Self { input: BufReader::new(text), bytes: Vec::new(), number: 0 }
     }
 
-    fn next(&mut self) -> Result<Option<Record>, Problem> {
+    fn next(&mut self) -> Result<Option<Record>, CliError> {
         match self.next_as::<Line>()? {
             Some(line) if !line.is_intact() => Err(self.bad(
                 "it has changed since it was exported, perhaps by a tool that rounds numbers; \
@@ -170,12 +173,12 @@ impl<R: Read> Lines<R> {
     }
 
     /// The next line that is not blank.
-    pub fn next_as<T: DeserializeOwned>(&mut self) -> Result<Option<T>, Problem> {
+    pub fn next_as<T: DeserializeOwned>(&mut self) -> Result<Option<T>, CliError> {
         loop {
             self.bytes.clear();
             let mut input = (&mut self.input).take(LONGEST_LINE as u64 + 1);
             let read = input.read_until(b'\n', &mut self.bytes);
-            if read.map_err(|error| Problem::io("cannot read the input", error))? == 0 {
+            if read.map_err(|error| CliError::io("cannot read the input", error))? == 0 {
                 return Ok(None);
             }
             self.number += 1;
@@ -188,7 +191,7 @@ impl<R: Read> Lines<R> {
         }
     }
 
-    fn parse<T: DeserializeOwned>(&self) -> Result<T, Problem> {
+    fn parse<T: DeserializeOwned>(&self) -> Result<T, CliError> {
         let text = str::from_utf8(&self.bytes).ok().filter(|text| !text.contains('\0'));
         let text = text.ok_or_else(|| {
             self.bad("it is not text in UTF-8, nor in UTF-16 with a byte-order mark")
@@ -206,12 +209,12 @@ impl<R: Read> Lines<R> {
         })
     }
 
-    pub fn bad(&self, reason: impl Display) -> Problem {
+    pub fn bad(&self, reason: impl Display) -> CliError {
         bad(format_args!("line {}", self.number.max(1)), reason)
     }
 }
 
-fn bad(place: impl Display, reason: impl Display) -> Problem {
+fn bad(place: impl Display, reason: impl Display) -> CliError {
     let mut reason = reason.to_string();
     if reason.len() > LONGEST_REASON {
         // Its end says what was expected.
@@ -219,5 +222,5 @@ fn bad(place: impl Display, reason: impl Display) -> Problem {
         let to = reason.ceil_char_boundary(reason.len() - LONGEST_REASON / 2);
         reason.replace_range(from..to, "…");
     }
-    Problem::Input(format!("{place}: {reason}"))
+    CliError::Input(format!("{place}: {reason}"))
 }

@@ -3,33 +3,33 @@
 use serde::Serialize;
 
 use super::format::Text;
-use super::marks::{self, Bookmark, Letter, Mark};
+use super::marks::{self, Bookmark, ExportedDeadLetter, Mark};
 use super::output::Output;
-use super::problem::Problem;
-use super::scan::Scan;
+use super::problem::CliError;
+use super::scan::CommitScan;
 use crate::domain::{Position, Slices, Timestamp};
 use crate::store::{Store, StoreError};
 
 #[derive(Default, Serialize)]
-struct Status {
+struct StoreStatus {
     end: Position,
     last_commit_at: Option<Text<Timestamp>>,
-    views: Vec<Reader>,
-    handlers: Vec<Reader>,
-    bookmarks: Vec<Reader>,
-    dead_letters: Vec<Letter>,
+    views: Vec<ReaderStatus>,
+    handlers: Vec<ReaderStatus>,
+    bookmarks: Vec<ReaderStatus>,
+    dead_letters: Vec<ExportedDeadLetter>,
 }
 
 /// Something that has read the journal up to a position.
 #[derive(Serialize)]
-pub struct Reader {
+pub struct ReaderStatus {
     name: String,
     position: Position,
     /// The time of the next commit, whether or not the reader will want it.
     behind_since: Option<Text<Timestamp>>,
 }
 
-impl Reader {
+impl ReaderStatus {
     pub async fn new(
         store: &Store,
         name: String,
@@ -39,7 +39,7 @@ impl Reader {
         Ok(Self { name, position, behind_since: time_after(store, position, end).await? })
     }
 
-    pub fn table(kind: &str, readers: &[Self], output: &mut Output) -> Result<(), Problem> {
+    pub fn table(kind: &str, readers: &[Self], output: &mut Output) -> Result<(), CliError> {
         let row = |Self { name, position, behind_since }: &Self| {
             let since = behind_since.as_ref().map_or("-".to_owned(), |time| time.0.to_string());
             [name.clone(), position.to_string(), since]
@@ -53,27 +53,27 @@ async fn time_after(
     position: Position,
     end: Position,
 ) -> Result<Option<Text<Timestamp>>, StoreError> {
-    Ok(Scan::new(store, position, end).next().await?.map(|next| Text(next.commit.time)))
+    Ok(CommitScan::new(store, position, end).next().await?.map(|next| Text(next.commit.time)))
 }
 
-pub async fn run(store: &Store, output: &mut Output) -> Result<(), Problem> {
+pub async fn run(store: &Store, output: &mut Output) -> Result<(), CliError> {
     let (marks, tables) = (marks::read_all(&*store.marks).await?, store.rows.tables().await?);
     let end = store.journal.end().await?;
     let last_commit_at = time_after(store, end.before(), end).await?;
-    let mut status = Status { end, last_commit_at, ..Status::default() };
+    let mut status = StoreStatus { end, last_commit_at, ..StoreStatus::default() };
     // The runtime's own views have names that no application can use.
     for table in tables.into_iter().filter(|table| !table.spec.view.starts_with('$')) {
         let lowest = table.checkpoints.lowest(Slices::ALL);
-        status.views.push(Reader::new(store, table.spec.view, lowest, end).await?);
+        status.views.push(ReaderStatus::new(store, table.spec.view, lowest, end).await?);
     }
     for mark in marks {
         let lowest = mark.positions().into_iter().min().unwrap_or_default();
         match mark {
             Mark::Handler(handler) => {
-                status.handlers.push(Reader::new(store, handler.name, lowest, end).await?);
+                status.handlers.push(ReaderStatus::new(store, handler.name, lowest, end).await?);
             }
             Mark::Bookmark(Bookmark { name, .. }) => {
-                status.bookmarks.push(Reader::new(store, name, lowest, end).await?);
+                status.bookmarks.push(ReaderStatus::new(store, name, lowest, end).await?);
             }
             Mark::DeadLetter(letter) => status.dead_letters.push(letter),
             Mark::Discarded(_) | Mark::Other(_) => {}
@@ -87,10 +87,10 @@ pub async fn run(store: &Store, output: &mut Output) -> Result<(), Problem> {
         Some(Text(time)) => output.line(format_args!("the journal ends at {end}, at {time}"))?,
         None => output.line("the journal is empty")?,
     }
-    Reader::table("VIEW", &status.views, output)?;
-    Reader::table("HANDLER", &status.handlers, output)?;
-    Reader::table("BOOKMARK", &status.bookmarks, output)?;
-    let row = |Letter { handler, key, position, reason, .. }: Letter| {
+    ReaderStatus::table("VIEW", &status.views, output)?;
+    ReaderStatus::table("HANDLER", &status.handlers, output)?;
+    ReaderStatus::table("BOOKMARK", &status.bookmarks, output)?;
+    let row = |ExportedDeadLetter { handler, key, position, reason, .. }: ExportedDeadLetter| {
         [key, handler, position.0.to_string(), reason]
     };
     output.table(

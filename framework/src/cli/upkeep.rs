@@ -13,8 +13,8 @@ use super::audit::Audit;
 use super::format::Counts;
 use super::keys::{self, KeyCheck};
 use super::output::{Output, progress};
-use super::problem::Problem;
-use super::scan::Scan;
+use super::problem::CliError;
+use super::scan::CommitScan;
 use super::{location, marks};
 use crate::domain::{Codec, Position};
 use crate::store::{Sharing, Store, Stored};
@@ -26,11 +26,11 @@ struct Verified {
     #[serde(flatten)]
     counts: Counts,
     end: Position,
-    aggregates: BTreeMap<String, Tally>,
+    aggregates: BTreeMap<String, VerifiedCounts>,
 }
 
 #[derive(Default, Serialize)]
-struct Tally {
+struct VerifiedCounts {
     entities: u64,
     events: u64,
     /// These and their events are not counted above.
@@ -42,17 +42,17 @@ fn is_zero(count: &u64) -> bool {
     *count == 0
 }
 
-pub async fn verify(store: &Store, asked: &Verify, output: &mut Output) -> Result<(), Problem> {
+pub async fn verify(store: &Store, asked: &Verify, output: &mut Output) -> Result<(), CliError> {
     let marks = marks::read_all(&*store.marks).await?;
     let end = store.journal.end().await?;
-    let in_mark = |name, flaw| Problem::Unsound(format!("the mark {name:?} is damaged: {flaw}"));
+    let in_mark = |name, flaw| CliError::Unsound(format!("the mark {name:?} is damaged: {flaw}"));
     let mut audit = Audit::default();
     for mark in &marks {
         audit.mark(mark).map_err(|flaw| in_mark(mark.name(), flaw))?;
     }
     let mut keys = KeyCheck::new(store, !asked.without_keys).await?;
     let bar = progress("reading commits", Some(end.get()));
-    let mut scan = Scan::new(store, Position::START, end).then_tombstones();
+    let mut scan = CommitScan::new(store, Position::START, end).then_tombstones();
     while let Some(stored) = scan.next().await? {
         let checked = audit.commit(&stored, stored.position.get());
         checked
@@ -67,14 +67,14 @@ pub async fn verify(store: &Store, asked: &Verify, output: &mut Output) -> Resul
     }
     audit
         .ends_whole()
-        .map_err(|flaw| Problem::Unsound(format!("the journal is damaged: {flaw}")))?;
+        .map_err(|flaw| CliError::Unsound(format!("the journal is damaged: {flaw}")))?;
     for mark in &marks {
         audit.placed(mark).map_err(|flaw| in_mark(mark.name(), flaw))?;
     }
     check_heads(store, &audit, end).await?;
     keys.finish().await?;
 
-    let (counts, mut aggregates) = (audit.counts, BTreeMap::<_, Tally>::new());
+    let (counts, mut aggregates) = (audit.counts, BTreeMap::<_, VerifiedCounts>::new());
     for (entity, head) in &audit.heads {
         let tally = aggregates.entry(entity.aggregate().to_owned()).or_default();
         match audit.purged.contains(entity) {
@@ -88,14 +88,14 @@ pub async fn verify(store: &Store, asked: &Verify, output: &mut Output) -> Resul
         return output.json(&Verified { counts, end, aggregates });
     }
     output.line(format_args!("the store is sound: {counts}, up to {end}"))?;
-    let row = |(name, Tally { entities, events, purged })| {
+    let row = |(name, VerifiedCounts { entities, events, purged })| {
         [name, entities.to_string(), events.to_string(), purged.to_string()]
     };
     output.table(["AGGREGATE", "ENTITIES", "EVENTS", "PURGED"], aggregates.into_iter().map(row))
 }
 
-fn in_commit(position: Position, flaw: impl Display) -> Problem {
-    Problem::Unsound(format!("the commit at {position} is damaged: {flaw}"))
+fn in_commit(position: Position, flaw: impl Display) -> CliError {
+    CliError::Unsound(format!("the commit at {position} is damaged: {flaw}"))
 }
 
 /// Bincode has no form that can be checked without its type.
@@ -113,14 +113,14 @@ fn check_events(stored: &Stored) -> Result<(), String> {
 }
 
 /// Whether the store's index finds each entity's last commit, unless it has a newer one by now.
-async fn check_heads(store: &Store, audit: &Audit, end: Position) -> Result<(), Problem> {
+async fn check_heads(store: &Store, audit: &Audit, end: Position) -> Result<(), CliError> {
     let bar = progress("finding entities", Some(audit.heads.len() as u64));
     let checks = stream::iter(&audit.heads).map(async |(entity, read)| {
         let found = store.journal.head(entity).await?;
         if found == *read || found.position > end {
             return Ok(());
         }
-        Err(Problem::Unsound(format!(
+        Err(CliError::Unsound(format!(
             "the last commit of {entity} is at {}, but the store's index has {}",
             read.position, found.position
         )))
@@ -128,14 +128,14 @@ async fn check_heads(store: &Store, audit: &Audit, end: Position) -> Result<(), 
     checks.buffer_unordered(HEADS_AT_ONCE).inspect(|_| bar.inc(1)).try_collect().await
 }
 
-pub async fn backup(store: &Store, folder: &str, output: &mut Output) -> Result<(), Problem> {
+pub async fn backup(store: &Store, folder: &str, output: &mut Output) -> Result<(), CliError> {
     if store.sharing != Sharing::Exclusive {
         let reason = "only a folder is backed up so; use `evenfold export`, or the server's tools";
-        return Err(Problem::Usage(reason.to_owned()));
+        return Err(CliError::Usage(reason.to_owned()));
     }
     if folder.starts_with("fjall:") {
         let reason = "a backup is on its source's engine, so name only its folder";
-        return Err(Problem::Usage(reason.to_owned()));
+        return Err(CliError::Usage(reason.to_owned()));
     }
     let bar = progress("copying", None);
     let end = store.backup(location::folder(folder)?).await?;

@@ -14,7 +14,7 @@ const CONTAINER: usize = 40;
 pub(crate) fn memory_of(value: &impl Serialize) -> usize {
     let bytes = Cell::new(0);
     // What was counted before a failure is the best estimate that there is.
-    let _ = value.serialize(Walk { levels: limits::NESTING, bytes: &bytes });
+    let _ = value.serialize(Measurer { levels: limits::NESTING, bytes: &bytes });
     // Collections keep room to grow.
     bytes.get() + bytes.get() / 2
 }
@@ -22,7 +22,7 @@ pub(crate) fn memory_of(value: &impl Serialize) -> usize {
 /// Refuses a value that has more than [`limits::NESTING`] levels. That is measured the same way for
 /// every codec, and before any of them recurses.
 pub(super) fn check_nesting(value: &impl Serialize) -> Result<(), String> {
-    match value.serialize(Walk { levels: limits::NESTING, bytes: &Cell::new(0) }) {
+    match value.serialize(Measurer { levels: limits::NESTING, bytes: &Cell::new(0) }) {
         Err(Stop::TooDeep) => Err(format!("it has over {} levels of nesting", limits::NESTING)),
         // The codec will meet the same failure, and say what it is.
         Ok(()) | Err(Stop::Other) => Ok(()),
@@ -32,7 +32,7 @@ pub(super) fn check_nesting(value: &impl Serialize) -> Result<(), String> {
 /// Serializes every part of a value to nowhere, and says whether that worked. The value may be a
 /// stored one inside a page or a response.
 pub(super) fn visit_all(value: &impl Serialize) -> bool {
-    value.serialize(Walk { levels: 2 * limits::NESTING, bytes: &Cell::new(0) }).is_ok()
+    value.serialize(Measurer { levels: 2 * limits::NESTING, bytes: &Cell::new(0) }).is_ok()
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -50,12 +50,12 @@ impl ser::Error for Stop {
 
 /// A serializer that writes nothing. It has this many levels left, and adds up sizes.
 #[derive(Clone, Copy)]
-struct Walk<'a> {
+struct Measurer<'a> {
     levels: usize,
     bytes: &'a Cell<usize>,
 }
 
-impl Walk<'_> {
+impl Measurer<'_> {
     #[inline]
     fn down(self, levels: usize) -> Result<Self, Stop> {
         Ok(Self { levels: self.levels.checked_sub(levels).ok_or(Stop::TooDeep)?, ..self })
@@ -101,7 +101,7 @@ macro_rules! containers {
     )+};
 }
 
-impl Serializer for Walk<'_> {
+impl Serializer for Measurer<'_> {
     type Ok = ();
     type Error = Stop;
 
@@ -146,7 +146,7 @@ impl Serializer for Walk<'_> {
 
 macro_rules! members {
     ($($container:ident { $($method:ident($($argument:ty)?))+ })+) => {$(
-        impl ser::$container for Walk<'_> {
+        impl ser::$container for Measurer<'_> {
             type Ok = ();
             type Error = Stop;
 

@@ -8,16 +8,16 @@ use ractor::{ActorId, ActorProcessingErr, ActorRef};
 use tokio::time::{Instant, sleep_until};
 
 use super::budget::Reservation;
-use super::directory::{Directory, Shared};
+use super::directory::{Directory, DirectoryShared};
 use super::job::Job;
 use super::keys::Lookup;
 use super::live::LiveEntity;
-use super::machine::{Action, Environment, Jobs, Machine};
+use super::machine::{EntityAction, EntityMachine, Environment, Jobs};
 use super::recovery::{catch_up, first_use};
 use super::sealing::fetch_keys;
 use crate::base::local_message;
 use crate::domain::{CommitId, Timestamp};
-use crate::journal::{Listener, Node, Settled, Write};
+use crate::journal::{AppendListener, Node, Settled, Write};
 use crate::keyring::Keyring;
 use crate::store::Head;
 
@@ -33,13 +33,13 @@ pub(super) struct EntityActor(pub Arc<Directory>);
 
 pub(super) struct ActorState {
     /// `None` between two entities.
-    machine: Option<Machine>,
+    machine: Option<EntityMachine>,
     /// The last machine's empty queues, whose memory the next one uses.
     spare_jobs: Jobs,
     /// The jobs that have come, and that the directory does not know to be finished.
     unreported: usize,
     reservation: Reservation,
-    listener: Arc<dyn Listener>,
+    listener: Arc<dyn AppendListener>,
     directory: Arc<Directory>,
     id: ActorId,
 }
@@ -52,13 +52,13 @@ impl Drop for ActorState {
     }
 }
 
-impl Listener for ActorRef<EntityMessage> {
+impl AppendListener for ActorRef<EntityMessage> {
     fn settled(&self, settled: Settled) {
         let _ = self.send_message(EntityMessage::Completed(settled));
     }
 }
 
-impl Environment for Shared {
+impl Environment for DirectoryShared {
     fn now(&self) -> Timestamp {
         self.node.settings.clock.now()
     }
@@ -107,11 +107,13 @@ impl EntityActor {
         // Rare steps are boxed, because every actor pays for this future's size.
         while let Some(action) = machine.advance(&*self.0.shared) {
             match action {
-                Action::Append(write) => self.append(&mut machine.entity, write, listener.clone()),
-                Action::Check(head) => self.check(&machine.entity, head, listener.clone()),
-                Action::Load => Box::pin(self.load(machine, reservation)).await,
-                Action::Lookup(lookup) => Box::pin(self.look_up(machine, lookup)).await,
-                Action::FetchKeys(subjects) => {
+                EntityAction::Append(write) => {
+                    self.append(&mut machine.entity, write, listener.clone())
+                }
+                EntityAction::Check(head) => self.check(&machine.entity, head, listener.clone()),
+                EntityAction::Load => Box::pin(self.load(machine, reservation)).await,
+                EntityAction::Lookup(lookup) => Box::pin(self.look_up(machine, lookup)).await,
+                EntityAction::FetchKeys(subjects) => {
                     let fetch = fetch_keys(self.0.shared.keyring.as_ref(), subjects);
                     machine.fetched_keys(Box::pin(fetch).await);
                 }
@@ -127,7 +129,7 @@ impl ActorState {
     fn receive(&mut self, message: EntityMessage) {
         match (message, &mut self.machine) {
             (EntityMessage::Start(entity, job), none) => {
-                none.insert(Machine::new(entity, take(&mut self.spare_jobs))).enqueue(job);
+                none.insert(EntityMachine::new(entity, take(&mut self.spare_jobs))).enqueue(job);
                 self.unreported += 1;
             }
             (EntityMessage::Run(job), Some(machine)) => {
@@ -157,7 +159,7 @@ impl ActorState {
         if finished > 0 {
             let key = machine.entity.key.clone();
             self.directory.finished(&key, finished, || {
-                let Machine { entity, jobs, .. } = self.machine.take()?;
+                let EntityMachine { entity, jobs, .. } = self.machine.take()?;
                 self.spare_jobs = jobs;
                 entity.durable.is_loaded().then_some((entity, size))
             });
@@ -171,7 +173,7 @@ impl EntityActor {
         &self.0.shared.node
     }
 
-    async fn load(&self, machine: &mut Machine, reservation: &mut Reservation) {
+    async fn load(&self, machine: &mut EntityMachine, reservation: &mut Reservation) {
         let (began, entity) = (Instant::now(), &mut machine.entity);
         let loaded =
             catch_up(&self.0.shared.loader, &entity.key, &mut entity.durable, reservation).await;
@@ -179,13 +181,13 @@ impl EntityActor {
         machine.loaded(loaded);
     }
 
-    async fn look_up(&self, machine: &mut Machine, lookup: Lookup) {
+    async fn look_up(&self, machine: &mut EntityMachine, lookup: Lookup) {
         let Some(key) = machine.first_key() else { return };
         let found = first_use(self.node(), &machine.entity.key, key, lookup).await;
         machine.looked_up(found.map_err(Into::into));
     }
 
-    fn append(&self, entity: &mut LiveEntity, write: Write, listener: Arc<dyn Listener>) {
+    fn append(&self, entity: &mut LiveEntity, write: Write, listener: Arc<dyn AppendListener>) {
         match entity.fairness.as_mut().and_then(|fairness| fairness.next_append()) {
             None => self.node().submit(write, listener),
             Some(later) => {
@@ -199,7 +201,7 @@ impl EntityActor {
     }
 
     /// Runs beside the actor like an append, so that the jobs that come meanwhile share the next.
-    fn check(&self, entity: &LiveEntity, expected: Head, listener: Arc<dyn Listener>) {
+    fn check(&self, entity: &LiveEntity, expected: Head, listener: Arc<dyn AppendListener>) {
         let (journal, entity) = (self.node().store.journal.clone(), entity.key.clone());
         self.node().tasks.spawn(async move {
             listener.settled(match journal.head(&entity).await {

@@ -9,7 +9,7 @@ use tokio::sync::{OwnedSemaphorePermit, oneshot};
 use tokio::time::{Instant, sleep_until, timeout_at};
 
 use super::coordinator::CoordinatorMessage;
-use super::directory::{Admission, Directory, Shared, TOO_MANY_ENTITIES, WhenBusy};
+use super::directory::{Admission, Directory, DirectoryShared, TOO_MANY_ENTITIES, WhenBusy};
 use super::error::RequestError;
 use super::job::{Job, Ticket};
 use crate::base::{Backoff, Obstacle};
@@ -138,7 +138,7 @@ async fn wait_for_permit(
     job: Job,
     until: Instant,
 ) -> Result<Admission, RequestError> {
-    let Shared { permits, is_closed, .. } = &*directory.shared;
+    let DirectoryShared { permits, is_closed, .. } = &*directory.shared;
     let ((caller, mut offered), ticket) = (oneshot::channel(), job.ticket.clone());
     let waiter =
         Waiter { directory: directory.clone(), entity: entity.clone(), job, until, caller };
@@ -159,13 +159,13 @@ async fn wait_for_permit(
 }
 
 /// The task that admits waiting jobs.
-pub(super) async fn admit_waiting(shared: Arc<Shared>) {
+pub(super) async fn admit_waiting(shared: Arc<DirectoryShared>) {
     // Admitting can drop a command or an evicted state, whose panic must not end the task.
     shared.permits.serve(|waiter, permit| drop(guarded("drop", || waiter.admit(permit)))).await;
 }
 
 /// Queues a transaction that has its permit, if each of its participants has room for a job.
-fn admit_transaction(shared: &Shared, job: Job) -> Result<Admission, RequestError> {
+fn admit_transaction(shared: &DirectoryShared, job: Job) -> Result<Admission, RequestError> {
     let participants = job.request.participants();
     let directories = || participants.iter().flat_map(|it| Some((it.directory.as_ref()?, &it.key)));
     // Nothing is held until all have room. Senders that race may each take the last place.

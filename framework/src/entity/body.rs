@@ -3,7 +3,7 @@
 use std::any::Any;
 
 use super::decision::DecisionContext;
-use super::transaction::Parts;
+use super::transaction::UntypedParticipants;
 use super::typed::State;
 use crate::domain::Invalid;
 
@@ -20,7 +20,7 @@ pub(super) trait Body: Send {
     }
 
     /// Runs a transaction's closure, keeps the outcome, and says whether it was accepted.
-    fn transact(&mut self, _parts: Parts) -> Result<bool, Invalid> {
+    fn transact(&mut self, _parts: UntypedParticipants) -> Result<bool, Invalid> {
         unreachable!("only a transaction has participants")
     }
 

@@ -10,7 +10,7 @@ use crate::domain::EntityKey;
 type Evicted = (Box<LiveEntity>, usize);
 
 #[derive(Default)]
-pub(super) struct Cache {
+pub(super) struct IdleCache {
     entities: LinkedHashMap<EntityKey, Idle, foldhash::fast::RandomState>,
     size: usize,
     sweeps: u64,
@@ -23,7 +23,7 @@ struct Idle {
     since: u64,
 }
 
-impl Cache {
+impl IdleCache {
     pub fn len(&self) -> usize {
         self.entities.len()
     }

@@ -12,10 +12,10 @@ use super::admission::{Waiting, admit_by, admit_now, permit_now};
 use super::authorization::Authorizer;
 use super::directory::Directory;
 use super::error::RequestError;
-use super::job::{Answer, Job, Response, Ticket};
-use super::metrics::Outcome;
+use super::job::{Job, JobResult, Response, Ticket};
+use super::metrics::CommandOutcome;
 use super::request::Request;
-use super::trace::Trace;
+use super::trace::CommandTrace;
 use crate::base::{Error, Obstacle, deadline_after, trace_context};
 use crate::store::Head;
 
@@ -41,7 +41,7 @@ struct Call {
     /// `None` once it has been handed in.
     job: Option<Job>,
     ticket: Ticket,
-    answer: oneshot::Receiver<Answer>,
+    answer: oneshot::Receiver<JobResult>,
     deadline: Instant,
 }
 
@@ -61,7 +61,7 @@ impl Call {
     }
 
     /// Waits for the answer, and gives the job up if none comes.
-    async fn answer(&mut self) -> Answer {
+    async fn answer(&mut self) -> JobResult {
         let obstacle = match timeout_at(self.deadline, &mut self.answer).await {
             Ok(Ok(answer)) => return answer,
             Ok(Err(_)) => Obstacle::Stopped,
@@ -79,7 +79,7 @@ pub(super) struct Outgoing {
     call: Result<Call, RequestError>,
     /// It is there if the command was enqueued, and a hook has yet to allow it.
     authorizing: Option<Waiting>,
-    trace: Trace,
+    trace: CommandTrace,
 }
 
 impl Outgoing {
@@ -90,7 +90,7 @@ impl Outgoing {
         command: &'static str,
         timeout: Option<Duration>,
     ) -> Self {
-        let mut trace = Trace::begin(entity, command);
+        let mut trace = CommandTrace::begin(entity, command);
         request.span = trace.span.clone();
         if let count @ 1.. = request.participants().len() {
             request.span.record("participants", count);
@@ -128,7 +128,7 @@ impl Outgoing {
     }
 
     /// Queues the command unless that has been done, and waits for the response.
-    pub async fn response(&mut self) -> Answer {
+    pub async fn response(&mut self) -> JobResult {
         let Self { call, authorizing, trace } = self;
         let call = call.as_mut().map_err(|error| error.clone())?;
         if let Some(authorizing) = authorizing.take() {
@@ -148,7 +148,7 @@ impl Outgoing {
         answer.map_err(|error| trace.failed(error))
     }
 
-    pub fn end(mut self, outcome: Outcome) {
+    pub fn end(mut self, outcome: CommandOutcome) {
         self.trace.outcome = outcome;
     }
 }

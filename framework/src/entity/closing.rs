@@ -13,13 +13,13 @@ use crate::base::Error;
 use crate::domain::{EntityKey, Invalid, Position};
 
 /// Takes an entity one step towards its end, unless it is there. Its outcome is what it found.
-struct Advance {
+struct AdvanceLife {
     /// With `Open` it only looks.
     to: Life,
     found: Life,
 }
 
-impl Body for Advance {
+impl Body for AdvanceLife {
     fn decide(&mut self, on: &mut DecisionContext) -> Result<(), Invalid> {
         self.found = on.life;
         match (on.life, self.to) {
@@ -45,7 +45,7 @@ pub(crate) fn not_closed(entity: &EntityKey) -> Invalid {
 impl Address {
     /// Gives what the entity was before, and the position of its last commit afterwards.
     pub(super) async fn advance(&self, to: Life) -> Result<(Life, Position), Error> {
-        let (mut request, head) = self.ask(Request::plain(Advance { to, found: to })).await?;
+        let (mut request, head) = self.ask(Request::plain(AdvanceLife { to, found: to })).await?;
         Ok((*downcast(request.body.outcome()), head.position))
     }
 }
@@ -56,7 +56,7 @@ impl Entities {
         self.address_of(entity).advance(Life::Open).await
     }
 
-    /// Gives a closed entity its tombstone unless it has one. Says what it found, and where that is.
+    /// Gives a closed entity its tombstone unless it has one. Says what it found, and where.
     pub async fn append_tombstone(&self, entity: &EntityKey) -> Result<(Life, Position), Error> {
         self.address_of(entity).advance(Life::Purged).await
     }

@@ -64,7 +64,7 @@ impl<A: Aggregate, Reply: Serialize> Serialize for Receipt<A, Reply> {
 }
 
 pub(super) type Sent<A, Reply> = Result<Receipt<A, Reply>, SendError<<A as Aggregate>::Rejection>>;
-type Outcome<A, Reply> = Result<Reply, <A as Aggregate>::Rejection>;
+type ReplyOrRejection<A, Reply> = Result<Reply, <A as Aggregate>::Rejection>;
 
 /// How a keyed command's outcome is stored and read again. No other command needs serde.
 pub(super) struct OutcomeCodec<A: Aggregate, Reply> {
@@ -119,10 +119,11 @@ where
     fn first_receipt(first: &Entry, replies: &ValueCodec<Reply>) -> Sent<A, Reply> {
         let keyed = first.stored.commit.keyed.as_deref();
         let Keyed { outcome, codec, value, .. } = keyed.expect("it was found by its key");
-        let read: Result<Option<Outcome<A, Reply>>, _> = guarded("decoding", || match outcome {
-            KeyedOutcome::Replied => Ok(replies.decode(*codec, value)?.map(Ok)),
-            KeyedOutcome::Rejected => Ok(Self::REJECTIONS.decode(*codec, value)?.map(Err)),
-        })?;
+        let read: Result<Option<ReplyOrRejection<A, Reply>>, _> =
+            guarded("decoding", || match outcome {
+                KeyedOutcome::Replied => Ok(replies.decode(*codec, value)?.map(Ok)),
+                KeyedOutcome::Rejected => Ok(Self::REJECTIONS.decode(*codec, value)?.map(Err)),
+            })?;
         let reply = match read {
             Ok(Some(outcome)) => outcome.map_err(SendError::Rejected)?,
             other => return Err(unreadable_outcome(*outcome, other.err()).into()),
@@ -153,7 +154,7 @@ fn unreadable_outcome(outcome: KeyedOutcome, reason: Option<String>) -> Invalid 
     }
 }
 
-pub(super) struct Command<A: Decide<C>, C> {
+pub(super) struct CommandBody<A: Decide<C>, C> {
     /// It is dropped when the entity is done with it, however long the caller leaves the answer.
     command: Option<C>,
     result: CommandResult<A, A::Reply>,
@@ -165,13 +166,13 @@ struct CommandResult<A: Aggregate, Reply: 'static> {
     decision: Option<Decision<A, Reply>>,
 }
 
-impl<A: Decide<C>, C> Command<A, C> {
+impl<A: Decide<C>, C> CommandBody<A, C> {
     pub fn new(command: C, codec: Option<&'static OutcomeCodec<A, A::Reply>>) -> Self {
         Self { command: Some(command), result: CommandResult { codec, decision: None } }
     }
 }
 
-impl<A: Decide<C>, C: Send + 'static> Body for Command<A, C> {
+impl<A: Decide<C>, C: Send + 'static> Body for CommandBody<A, C> {
     fn command(&self) -> Option<&dyn Any> {
         Some(self.command.as_ref()?)
     }

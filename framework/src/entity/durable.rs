@@ -34,11 +34,11 @@ pub(super) struct SystemState {
     #[serde(skip)]
     pub life: Life,
     pub keys: KeyWindow,
-    pub timers: BTreeMap<String, PendingTimer>,
+    pub timers: BTreeMap<String, EntityTimer>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
-pub(super) struct PendingTimer {
+pub(super) struct EntityTimer {
     pub record: TimerRecord,
     pub set_by: CommitId,
     pub correlation: Option<String>,
@@ -48,7 +48,7 @@ pub(super) struct PendingTimer {
     pub entries: Option<Vec<(String, String)>>,
 }
 
-impl PendingTimer {
+impl EntityTimer {
     /// The bytes that depend on what the application has put in it.
     fn content_size(&self) -> usize {
         let entry = |(name, value): &(String, String)| 64 + name.len() + value.len();
@@ -57,13 +57,13 @@ impl PendingTimer {
 }
 
 /// All that it takes to load an entity up to one of its commits.
-pub(super) struct Snapshot {
+pub(super) struct EntitySnapshot {
     pub aggregate: &'static AggregateType,
     pub system: SystemState,
     pub state: Box<dyn State>,
 }
 
-impl Snapshot {
+impl EntitySnapshot {
     pub fn lacks_timers_metadata(&self) -> bool {
         self.system.timers.values().any(|timer| timer.entries.is_none())
     }
@@ -135,23 +135,27 @@ impl Durable {
         guarded("default", || _ = self.instance.state_or_default())
     }
 
-    pub fn load_snapshot(&mut self, Snapshot { system, state, .. }: Snapshot) {
+    pub fn load_snapshot(&mut self, EntitySnapshot { system, state, .. }: EntitySnapshot) {
         self.system = system;
         self.system.keys.index();
         self.instance.put_state(state);
     }
 
     /// Gives up all that was loaded.
-    pub fn unload(&mut self) -> Option<Snapshot> {
+    pub fn unload(&mut self) -> Option<EntitySnapshot> {
         (self.unsnapshotted, self.measured) = Default::default();
         let system = std::mem::take(&mut self.system);
-        Some(Snapshot { aggregate: self.aggregate, system, state: self.instance.take_state()? })
+        Some(EntitySnapshot {
+            aggregate: self.aggregate,
+            system,
+            state: self.instance.take_state()?,
+        })
     }
 
     /// Copies what is loaded.
-    pub fn snapshot(&self) -> Result<Snapshot, Invalid> {
+    pub fn snapshot(&self) -> Result<EntitySnapshot, Invalid> {
         let state = guarded("clone", || self.state().clone_boxed())?;
-        Ok(Snapshot { aggregate: self.aggregate, system: self.system.clone(), state })
+        Ok(EntitySnapshot { aggregate: self.aggregate, system: self.system.clone(), state })
     }
 
     /// Folds the entity's next commit, whether just stored or replayed. After an error, it must be
@@ -186,7 +190,7 @@ impl Durable {
             };
             let Metadata { correlation, entries, .. } = commit.metadata().clone();
             let entries = Some(entries.into_iter().collect());
-            let timer = PendingTimer { record, set_by: commit.id, correlation, entries };
+            let timer = EntityTimer { record, set_by: commit.id, correlation, entries };
             system.timers.insert(change.key.clone(), timer);
         }
         Ok(())
@@ -200,7 +204,7 @@ impl Durable {
             return expected;
         }
         let Some(state) = self.instance.state() else { return 0 };
-        let commands = self.system.timers.values().map(PendingTimer::content_size);
+        let commands = self.system.timers.values().map(EntityTimer::content_size);
         let state = guarded("measuring", || state.memory()).unwrap_or(expected);
         let now = 1 + state + commands.sum::<usize>();
         let growth = now.saturating_sub(size) / commits.max(1) * usize::from(commits > 0);

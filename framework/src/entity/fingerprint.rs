@@ -6,7 +6,7 @@ use std::any::type_name;
 
 use serde::Serialize;
 
-use super::options::Options;
+use super::options::SendOptions;
 use crate::domain::{Invalid, round_trip};
 use crate::journal::Entry;
 
@@ -22,7 +22,7 @@ pub(super) fn of<C: Serialize>(command: &C, key: &str) -> Result<u64, Invalid> {
     }
 }
 
-impl Options {
+impl SendOptions {
     pub fn set_fingerprint(&mut self, fingerprint: Result<u64, Invalid>) {
         match fingerprint {
             Ok(fingerprint) => {

@@ -18,10 +18,10 @@ pub(super) struct Job {
     pub ticket: Ticket,
     /// Its share of the app's pending commands, once it is admitted.
     pub permit: Option<OwnedSemaphorePermit>,
-    caller: oneshot::Sender<Answer>,
+    caller: oneshot::Sender<JobResult>,
 }
 
-pub(super) type Answer = Result<Response, RequestError>;
+pub(super) type JobResult = Result<Response, RequestError>;
 
 pub(super) enum Response {
     /// The request with its outcome, and the entity's head after it.
@@ -31,7 +31,7 @@ pub(super) enum Response {
 }
 
 impl Job {
-    pub fn new(request: Box<Request>) -> (Self, oneshot::Receiver<Answer>) {
+    pub fn new(request: Box<Request>) -> (Self, oneshot::Receiver<JobResult>) {
         let (caller, answer) = oneshot::channel();
         (Self { request, ticket: Ticket::default(), permit: None, caller }, answer)
     }

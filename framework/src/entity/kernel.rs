@@ -11,7 +11,7 @@ use crate::domain::{
 };
 use crate::store::{Commit, EventRecord, Keyed, TimerChange, TimerRecord};
 
-type Events<A> = SmallVec<[<A as Aggregate>::Event; 1]>;
+type ReadBackEvents<A> = SmallVec<[<A as Aggregate>::Event; 1]>;
 
 /// What a command is about to store.
 #[derive(Clone, Default)]
@@ -32,7 +32,7 @@ impl Draft {
         &mut self,
         events: &[A::Event],
         timers: &[TimerEffect<A>],
-    ) -> Result<Events<A>, Invalid> {
+    ) -> Result<ReadBackEvents<A>, Invalid> {
         limits::check("the count of events", events.len(), limits::EVENTS_PER_COMMIT)?;
         let mut read_back = SmallVec::new();
         for event in events {

@@ -13,14 +13,14 @@ const GROUPS_AT_ONCE: usize = 2;
 /// A snapshot's size is not known before it is read, so few are read at once.
 const SNAPSHOTS_AT_ONCE: usize = 16;
 
-type Request = (Load, oneshot::Sender<Result<Loaded, StoreError>>);
+type LoadRequest = (Load, oneshot::Sender<Result<Loaded, StoreError>>);
 
 pub(super) struct Loader {
     pub node: Arc<Node>,
     snapshot_permits: Semaphore,
     /// `None` if the store gains nothing by groups, which would only wait for their slowest load.
     /// It is bounded by the busy entities, each of which has one load in flight.
-    requests: Option<mpsc::UnboundedSender<Request>>,
+    requests: Option<mpsc::UnboundedSender<LoadRequest>>,
 }
 
 fn no_answer() -> StoreError {
@@ -56,7 +56,7 @@ impl Loader {
     }
 }
 
-async fn load_all(node: Arc<Node>, mut requests: mpsc::UnboundedReceiver<Request>) {
+async fn load_all(node: Arc<Node>, mut requests: mpsc::UnboundedReceiver<LoadRequest>) {
     let (permits, mut group) = (Arc::new(Semaphore::new(GROUPS_AT_ONCE)), Vec::new());
     while let Ok(permit) = permits.clone().acquire_owned().await
         && requests.recv_many(&mut group, MOST_IN_GROUP).await > 0

@@ -34,20 +34,20 @@ pub(super) trait Environment {
 }
 
 /// What the machine wants done next.
-pub(super) enum Action {
-    /// Load the entity, or catch it up, and call [`Machine::loaded`].
+pub(super) enum EntityAction {
+    /// Load the entity, or catch it up, and call [`EntityMachine::loaded`].
     Load,
-    /// Look for the first waiting job's key, and call [`Machine::looked_up`].
+    /// Look for the first waiting job's key, and call [`EntityMachine::looked_up`].
     Lookup(Lookup),
-    /// Fetch these subjects' keys, and call [`Machine::fetched_keys`].
+    /// Fetch these subjects' keys, and call [`EntityMachine::fetched_keys`].
     FetchKeys(Vec<SmolStr>),
-    /// Store this, and call [`Machine::completed`].
+    /// Store this, and call [`EntityMachine::completed`].
     Append(Write),
-    /// Make sure that the entity is still at this head, and call [`Machine::completed`].
+    /// Make sure that the entity is still at this head, and call [`EntityMachine::completed`].
     Check(Head),
 }
 
-struct Decided {
+struct DecidedJob {
     job: Job,
     disposition: Disposition,
 }
@@ -59,7 +59,7 @@ enum Disposition {
     Fails(Box<RequestError>),
 }
 
-pub(super) struct Machine {
+pub(super) struct EntityMachine {
     pub entity: Box<LiveEntity>,
     pub jobs: Jobs,
     /// Whether it was loaded after its last job came. Then its head needs no check, which on an
@@ -78,8 +78,8 @@ pub(super) struct Machine {
 #[derive(Default)]
 pub(super) struct Jobs {
     waiting: VecDeque<Job>,
-    staged: Vec<Decided>,
-    in_flight: Vec<Decided>,
+    staged: Vec<DecidedJob>,
+    in_flight: Vec<DecidedJob>,
     /// Those that are durable, and are answered as soon as the next append is on its way.
     stored: Vec<(Job, Head)>,
     /// What those that are staged or in flight will store.
@@ -92,7 +92,7 @@ impl Jobs {
     }
 }
 
-impl Machine {
+impl EntityMachine {
     /// `jobs` must be empty.
     pub fn new(entity: Box<LiveEntity>, jobs: Jobs) -> Self {
         Self {
@@ -113,9 +113,9 @@ impl Machine {
     }
 
     /// Does all that can be done without I/O. Call it until nothing is needed.
-    pub fn advance(&mut self, environment: &impl Environment) -> Option<Action> {
+    pub fn advance(&mut self, environment: &impl Environment) -> Option<EntityAction> {
         let action = self.next_action(environment);
-        if !matches!(action, Some(Action::Append(_))) {
+        if !matches!(action, Some(EntityAction::Append(_))) {
             self.answer_stored();
         }
         action
@@ -127,9 +127,9 @@ impl Machine {
         }
     }
 
-    fn next_action(&mut self, environment: &impl Environment) -> Option<Action> {
+    fn next_action(&mut self, environment: &impl Environment) -> Option<EntityAction> {
         if !self.entity.is_current {
-            return (!self.jobs.waiting.is_empty()).then_some(Action::Load);
+            return (!self.jobs.waiting.is_empty()).then_some(EntityAction::Load);
         }
         loop {
             let needed = self.decide_waiting(environment);
@@ -139,9 +139,9 @@ impl Machine {
             let expected = self.entity.durable.head();
             let write = self.submit(expected);
             if !write.append.commits.is_empty() {
-                return Some(Action::Append(write));
+                return Some(EntityAction::Append(write));
             } else if !self.is_fresh && !environment.is_alone() {
-                return Some(Action::Check(expected));
+                return Some(EntityAction::Check(expected));
             }
             self.answer_in_flight(&[]);
         }
@@ -207,7 +207,7 @@ impl Machine {
     }
 
     /// Decides waiting jobs until one has to wait for an append, a lookup or subjects' keys.
-    fn decide_waiting(&mut self, environment: &impl Environment) -> Option<Action> {
+    fn decide_waiting(&mut self, environment: &impl Environment) -> Option<EntityAction> {
         while let Some(job) = self.jobs.waiting.front() {
             // Looking up keys for callers who have left would keep their retries from ever running.
             if job.ticket.is_abandoned() {
@@ -231,11 +231,11 @@ impl Machine {
                 }
                 let lookup = self.entity.durable.system.keys.lookup(key);
                 if lookup.is_some() && !self.is_first_new {
-                    return lookup.map(Action::Lookup);
+                    return lookup.map(EntityAction::Lookup);
                 }
             }
             if let subjects @ [_, ..] = job.request.missing_keys() {
-                return Some(Action::FetchKeys(subjects.to_vec()));
+                return Some(EntityAction::FetchKeys(subjects.to_vec()));
             }
             let was_new = take(&mut self.is_first_new);
             let mut job = self.jobs.waiting.pop_front()?;
@@ -258,7 +258,7 @@ impl Machine {
                 };
                 let disposition =
                     disposition.unwrap_or_else(|error| Disposition::Fails(Box::new(error)));
-                self.jobs.staged.push(Decided { job, disposition });
+                self.jobs.staged.push(DecidedJob { job, disposition });
             }
         }
         None
@@ -313,7 +313,7 @@ impl Machine {
     fn answer_in_flight(&mut self, entries: &[Arc<Entry>]) {
         let durable = &mut self.entity.durable;
         let (mut entries, mut broken) = (entries.iter(), None::<Invalid>);
-        for Decided { job, disposition } in self.jobs.in_flight.drain(..) {
+        for DecidedJob { job, disposition } in self.jobs.in_flight.drain(..) {
             match (disposition, &broken) {
                 (Disposition::Fails(error), _) => job.fail(*error),
                 (Disposition::StoresNothing, Some(invalid)) => job.fail(invalid.clone().into()),
@@ -342,7 +342,7 @@ impl Machine {
 
     /// Forgets every decision that is not durable, and queues its job again, in order.
     fn start_over(&mut self) {
-        for Decided { job, .. } in
+        for DecidedJob { job, .. } in
             self.jobs.in_flight.drain(..).chain(self.jobs.staged.drain(..)).rev()
         {
             job.ticket.put_back();

@@ -6,7 +6,7 @@ use crate::base::SendError;
 
 /// How a command ended, as its caller saw it.
 #[derive(Clone, Copy)]
-pub(super) enum Outcome {
+pub(super) enum CommandOutcome {
     Accepted,
     Repeated,
     Rejected,
@@ -16,7 +16,7 @@ pub(super) enum Outcome {
     Unawaited,
 }
 
-impl Outcome {
+impl CommandOutcome {
     pub fn of<R>(error: &SendError<R>) -> Self {
         match error {
             SendError::Rejected(_) => Self::Rejected,

@@ -64,4 +64,6 @@ pub(crate) use keys::Cause;
 pub(crate) use life::Life;
 pub(crate) use registration::Registration;
 pub(crate) use registry::Entities;
-pub(crate) use transaction::{Effects, Names, Part, Parts, run as run_transaction};
+pub(crate) use transaction::{
+    Effects, Names, UntypedParticipant, UntypedParticipants, run as run_transaction,
+};

@@ -4,7 +4,7 @@ use super::keys::CommandKey;
 use crate::domain::{Invalid, Metadata, Timestamp, limits};
 
 #[derive(Default)]
-pub(super) struct Options {
+pub(super) struct SendOptions {
     pub key: Option<Box<CommandKey>>,
     pub expected_version: Option<u64>,
     /// The hash of the key of a command that must have come before it.
@@ -16,7 +16,7 @@ pub(super) struct Options {
     pub is_internal: bool,
 }
 
-impl Options {
+impl SendOptions {
     pub fn metadata_mut(&mut self) -> &mut Metadata {
         self.metadata.get_or_insert_default()
     }

@@ -5,7 +5,7 @@ use std::any::TypeId;
 use super::aggregate_type::{AggregateType, SnapshotRules};
 use super::command;
 use super::live::LiveEntity;
-use super::typed::{Typed, parse_id};
+use super::typed::{TypedInstance, parse_id};
 use crate::domain::{Aggregate, Decide, NoTimer};
 use crate::journal::Schema;
 
@@ -54,7 +54,7 @@ impl AggregateType {
                 first_version: A::SNAPSHOTS.first_version(),
             },
             cold: |aggregate, key| {
-                let instance = Typed::<A> { id: parse_id::<A>(key)?, state: None };
+                let instance = TypedInstance::<A> { id: parse_id::<A>(key)?, state: None };
                 Ok(Box::new(LiveEntity::cold(aggregate, key, instance)))
             },
             decode_state: match A::SNAPSHOTS.is_never() {

@@ -13,7 +13,7 @@ use super::address::Address;
 use super::admission::admit_waiting;
 use super::authorization::{Authorizer, Hook};
 use super::coordinator;
-use super::directory::{Directory, Shared};
+use super::directory::{Directory, DirectoryShared};
 use super::fire::FireTimer;
 use super::loader::Loader;
 use super::permits::Permits;
@@ -30,7 +30,7 @@ use crate::keyring::Keyring;
 const SWEEPS_TO_IDLE: u32 = 4;
 
 pub(crate) struct Entities {
-    shared: Arc<Shared>,
+    shared: Arc<DirectoryShared>,
     directories: Vec<(Schema, Arc<Directory>)>,
 }
 
@@ -43,7 +43,7 @@ impl Entities {
         authorize: Option<Hook>,
     ) -> Arc<Self> {
         let (coordinator, inbox) = mpsc::unbounded_channel();
-        let shared = Arc::new(Shared {
+        let shared = Arc::new(DirectoryShared {
             node: node.clone(),
             supervisor,
             loader: Loader::start(node),
@@ -68,7 +68,7 @@ impl Entities {
         entities
     }
 
-    pub(super) fn shared(&self) -> Arc<Shared> {
+    pub(super) fn shared(&self) -> Arc<DirectoryShared> {
         self.shared.clone()
     }
 
@@ -122,7 +122,7 @@ impl Entities {
 
     /// Refuses new jobs, finishes the pending ones, and passivates every entity.
     pub async fn drain(&self) {
-        let Shared { permits, snapshotter, is_closed, .. } = &*self.shared;
+        let DirectoryShared { permits, snapshotter, is_closed, .. } = &*self.shared;
         is_closed.store(true, SeqCst);
         permits.refuse_waiting();
         let _all = permits.acquire_all().await;

@@ -8,25 +8,24 @@ use tracing::Span;
 
 use super::address::Address;
 use super::body::Body;
-use super::options::Options;
+use super::options::SendOptions;
 use super::sealing::RequestKeys;
 use crate::domain::Invalid;
-use crate::domain::personal::scope;
-use crate::domain::personal::scope::FetchedKeys;
+use crate::domain::personal::scope::{self, FetchedKeys};
 use crate::keyring::Keyring;
 
 /// It travels to the entity in a box, and comes back in the same box with its outcome.
 pub(super) struct Request<B: ?Sized = dyn Body> {
-    pub options: Options,
+    pub options: SendOptions,
     /// It is there if the request is a transaction.
-    pub participants: Option<Box<Named>>,
+    pub participants: Option<Box<ParticipantList>>,
     keys: Option<Box<RequestKeys>>,
     pub span: Span,
     pub body: B,
 }
 
 /// A transaction's entities, as the coordinator gets them.
-pub(super) struct Named {
+pub(super) struct ParticipantList {
     /// No two are equal, and each has its directory.
     pub addresses: Vec<Address>,
     /// The length of each list among them.
@@ -37,20 +36,20 @@ pub(super) struct Named {
 }
 
 impl<B> Request<B> {
-    pub fn new(options: Options, body: B) -> Box<Self> {
+    pub fn new(options: SendOptions, body: B) -> Box<Self> {
         Box::new(Self { options, participants: None, keys: None, span: Span::none(), body })
     }
 
     /// A request that is not a command.
     pub fn plain(body: B) -> Box<Self> {
-        Self::new(Options::default(), body)
+        Self::new(SendOptions::default(), body)
     }
 }
 
 impl Request {
     /// A transaction's entities.
     pub fn participants(&self) -> &[Address] {
-        self.participants.as_ref().map_or(&[], |named| &named.addresses)
+        self.participants.as_ref().map_or(&[], |list| &list.addresses)
     }
 
     /// Runs `decide` so that it seals personal values. Gives `None` if keys must be fetched first.

@@ -25,6 +25,7 @@ pub(super) struct RequestKeys {
 const MOST_ROUNDS: u8 = 16;
 
 impl RequestKeys {
+    /// Notes the keys that a decision lacked, unless it has asked for others too often.
     pub fn wait_for(&mut self, missing: Vec<SmolStr>) -> Result<(), Invalid> {
         self.rounds += u8::from(missing.iter().any(|subject| !self.fetched.contains_key(subject)));
         if self.rounds > MOST_ROUNDS {

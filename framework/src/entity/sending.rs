@@ -16,11 +16,11 @@ use tokio::runtime::Handle;
 use super::Receipt;
 use super::address::Address;
 use super::call::Outgoing;
-use super::command::{Command, OutcomeCodec, Sent, receipt};
+use super::command::{CommandBody, OutcomeCodec, Sent, receipt};
 use super::fingerprint::{self, Fingerprint};
 use super::keys::{Cause, CommandKey, callers_hash};
-use super::metrics::Outcome;
-use super::options::Options;
+use super::metrics::CommandOutcome;
+use super::options::SendOptions;
 use super::request::Request;
 use crate::base::SendError;
 use crate::domain::{Aggregate, Decide, Metadata, Timestamp};
@@ -33,7 +33,7 @@ use crate::domain::{Aggregate, Decide, Metadata, Timestamp};
 pub struct Sending<A: Decide<C>, C> {
     entity: Address,
     command: C,
-    options: Options,
+    options: SendOptions,
     /// It is there if `options` has a key.
     codec: Option<&'static OutcomeCodec<A, A::Reply>>,
     fingerprint: Option<Fingerprint<C>>,
@@ -45,7 +45,7 @@ impl<A: Decide<C>, C: Send + 'static> Sending<A, C> {
         Self {
             entity,
             command,
-            options: Options::default(),
+            options: SendOptions::default(),
             codec: None,
             fingerprint: None,
             timeout: None,
@@ -123,8 +123,9 @@ impl<A: Decide<C>, C: Send + 'static> Sending<A, C> {
     /// Says when the command happened, for history that is imported or reported late.
     ///
     /// It is decided with that time as [`Context::now`](crate::Context::now), its facts have that
-    /// [time](crate::Fact::time), and [`Entity::at`](crate::Entity::at) goes by it. It is stored at the journal's end
-    /// like any other, and [`since`](crate::Commits::since) goes by when that was.
+    /// [time](crate::Fact::time), and [`Entity::at`](crate::Entity::at) goes by it. It is stored at
+    /// the journal's end like any other, and [`since`](crate::Commits::since) goes by when that
+    /// was.
     pub fn happened_at(mut self, time: impl Into<Timestamp>) -> Self {
         self.options.set_happened_at(time.into());
         self
@@ -159,7 +160,7 @@ impl<A: Decide<C>, C: Send + 'static> Sending<A, C> {
         if let (Some(fingerprint), Some(key)) = (fingerprint, &options.key) {
             options.set_fingerprint(fingerprint(&command, &key.text));
         }
-        let request = Request::new(options, Command::<A, C>::new(command, codec));
+        let request = Request::new(options, CommandBody::<A, C>::new(command, codec));
         Outgoing::new(entity, request, type_name::<C>(), timeout)
     }
 }
@@ -171,9 +172,9 @@ fn answer<A: Aggregate, Reply: Send>(
     Box::pin(async move {
         let sent = receipt(outgoing.response().await?, codec);
         outgoing.end(match &sent {
-            Ok(Receipt { repeated: true, .. }) => Outcome::Repeated,
-            Ok(_) => Outcome::Accepted,
-            Err(error) => Outcome::of(error),
+            Ok(Receipt { repeated: true, .. }) => CommandOutcome::Repeated,
+            Ok(_) => CommandOutcome::Accepted,
+            Err(error) => CommandOutcome::of(error),
         });
         sent
     })

@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::{mpsc, oneshot};
 
 use super::aggregate_type::AggregateType;
-use super::durable::{Durable, Snapshot, SystemState};
+use super::durable::{Durable, EntitySnapshot, SystemState};
 use crate::domain::{Codec, CommitId, Digest, EntityKey, Invalid, guarded, limits};
 use crate::journal::{Node, PartKind, Stamp, last_if_tombstone};
 use crate::store::{StoreError, add_checksum, decode_record, encode_record, strip_checksum};
@@ -31,20 +31,20 @@ const GROUP: (usize, usize) = (64, 4 * 1024 * 1024);
 const SAVES_AT_ONCE: usize = 4;
 
 #[derive(Serialize, Deserialize)]
-struct Header {
+struct SnapshotHeader {
     revision: u32,
     key_window: u64,
     codec: Codec,
     system_length: u32,
 }
 
-/// Set in a header's key window if an [`Origin`] follows. A release that knows only format 1 takes
-/// it for another window, and passes the snapshot over.
+/// Set in a header's key window if a [`SnapshotOrigin`] follows. A release that knows only format 1
+/// takes it for another window, and passes the snapshot over.
 const HAS_ORIGIN: u64 = 1 << 63;
 
 /// What a snapshot was made from.
 #[derive(Serialize, Deserialize)]
-struct Origin {
+struct SnapshotOrigin {
     /// The last commit that it covers.
     commit: Option<CommitId>,
     /// Of the state's shape, and of the upcasters that its events went through.
@@ -52,13 +52,13 @@ struct Origin {
 }
 
 fn encode(
-    Snapshot { aggregate, system, state }: &Snapshot,
+    EntitySnapshot { aggregate, system, state }: &EntitySnapshot,
     node: &Node,
 ) -> Result<Vec<u8>, String> {
     let fingerprint = node.stamps.of(PartKind::State, aggregate.name).fingerprint;
-    let origin = encode_record(&Origin { commit: system.commit, fingerprint });
+    let origin = encode_record(&SnapshotOrigin { commit: system.commit, fingerprint });
     let system = rmp_serde::to_vec(system).map_err(|error| error.to_string())?;
-    let header = encode_record(&Header {
+    let header = encode_record(&SnapshotHeader {
         revision: aggregate.snapshots.revision,
         key_window: aggregate.key_window as u64 | HAS_ORIGIN,
         codec: aggregate.codec,
@@ -74,16 +74,17 @@ pub(super) fn decode(
     aggregate: &'static AggregateType,
     stamp: Stamp,
     bytes: &[u8],
-) -> Result<Snapshot, String> {
+) -> Result<EntitySnapshot, String> {
     let decode_state = aggregate.decode_state.ok_or("the aggregate takes none")?;
-    let (header, rest): (Header, _) = decode_record(strip_checksum(bytes).ok_or("it is damaged")?)?;
+    let (header, rest): (SnapshotHeader, _) =
+        decode_record(strip_checksum(bytes).ok_or("it is damaged")?)?;
     let expected = (aggregate.snapshots.revision, aggregate.key_window as u64 | HAS_ORIGIN);
     if (header.revision, header.key_window | HAS_ORIGIN) != expected {
         return Err("it is of another revision".to_owned());
     }
     let (origin, rest) = match header.key_window & HAS_ORIGIN {
         0 => (None, rest),
-        _ => decode_record::<Origin>(rest).map(|(origin, rest)| (Some(origin), rest))?,
+        _ => decode_record::<SnapshotOrigin>(rest).map(|(origin, rest)| (Some(origin), rest))?,
     };
     if !origin.as_ref().map_or(stamp.owns_unstamped, |it| it.fingerprint == stamp.fingerprint) {
         return Err("it is of another shape".to_owned());
@@ -100,17 +101,17 @@ pub(super) fn decode(
             return Err("it has other fields".to_owned());
         }
     }
-    Ok(Snapshot { aggregate, system, state })
+    Ok(EntitySnapshot { aggregate, system, state })
 }
 
-enum Work {
+enum SnapshotWork {
     /// With the bytes that it has reserved in the queue.
-    Save(EntityKey, Result<Box<Snapshot>, Invalid>, usize),
+    Save(EntityKey, Result<Box<EntitySnapshot>, Invalid>, usize),
     Flush(oneshot::Sender<()>),
 }
 
 pub(super) struct Snapshotter {
-    queue: mpsc::UnboundedSender<Work>,
+    queue: mpsc::UnboundedSender<SnapshotWork>,
     /// The bytes of the states that have been queued, and not saved yet.
     queued: Arc<AtomicUsize>,
 }
@@ -134,15 +135,16 @@ impl Snapshotter {
         let has_room = self.reserve(size, MOST_QUEUED);
         if has_room {
             let copy = durable.snapshot().map(Box::new);
-            let _ = self.queue.send(Work::Save(entity.clone(), copy, size));
+            let _ = self.queue.send(SnapshotWork::Save(entity.clone(), copy, size));
         }
         has_room
     }
 
     /// Queues an entity that is leaving. Without a `size`, it does not count towards the bound.
-    pub fn save(&self, entity: &EntityKey, snapshot: Snapshot, size: Option<usize>) {
+    pub fn save(&self, entity: &EntityKey, snapshot: EntitySnapshot, size: Option<usize>) {
         if size.is_none_or(|size| self.reserve(size, MOST_WITH_PASSIVATED)) {
-            let save = Work::Save(entity.clone(), Ok(Box::new(snapshot)), size.unwrap_or(0));
+            let save =
+                SnapshotWork::Save(entity.clone(), Ok(Box::new(snapshot)), size.unwrap_or(0));
             let _ = self.queue.send(save);
         }
     }
@@ -150,14 +152,14 @@ impl Snapshotter {
     /// Waits until all that is queued has been saved.
     pub async fn flush(&self) {
         let (done, flushed) = oneshot::channel();
-        let _ = self.queue.send(Work::Flush(done));
+        let _ = self.queue.send(SnapshotWork::Flush(done));
         let _ = flushed.await;
     }
 }
 
 async fn save_all(
     node: Arc<Node>,
-    mut queue: mpsc::UnboundedReceiver<Work>,
+    mut queue: mpsc::UnboundedReceiver<SnapshotWork>,
     queued: Arc<AtomicUsize>,
 ) {
     while let Some(first) = queue.recv().await {
@@ -166,11 +168,11 @@ async fn save_all(
         let mut next = Some(first);
         while let Some(work) = next {
             match work {
-                Work::Save(entity, snapshot, size) => {
+                SnapshotWork::Save(entity, snapshot, size) => {
                     saves.insert(entity, snapshot);
                     bytes += size;
                 }
-                Work::Flush(done) => flushes.push(done),
+                SnapshotWork::Flush(done) => flushes.push(done),
             }
             next =
                 (saves.len() < GROUP.0 && bytes < GROUP.1).then(|| queue.try_recv().ok()).flatten();
@@ -178,7 +180,7 @@ async fn save_all(
         let shared = node.clone();
         let encoded = tokio::task::spawn_blocking(move || {
             let node = &*shared;
-            let run = |copy: Result<Box<Snapshot>, Invalid>| {
+            let run = |copy: Result<Box<EntitySnapshot>, Invalid>| {
                 let encoded =
                     copy.and_then(|copy| guarded("encoding", move || encode(&copy, node)));
                 encoded.map_err(|e| e.to_string()).flatten()

@@ -9,7 +9,7 @@ use super::kernel::Draft;
 use super::keys::CommandKey;
 use super::life::Life;
 use super::live::{LiveEntity, Tentative};
-use super::options::Options;
+use super::options::SendOptions;
 use crate::domain::{CommitId, Invalid, Timestamp, guarded};
 use crate::journal::{Decoded, States};
 use crate::store::Commit;
@@ -72,7 +72,7 @@ impl Unsettled {
 
 /// What a decision is made under, beside the entity's state.
 pub(super) struct Terms<'a> {
-    pub options: &'a Options,
+    pub options: &'a SendOptions,
     /// The key that the commit is to keep. Of a transaction's commits only the first has one.
     pub key: Option<&'a CommandKey>,
     pub now: Timestamp,

@@ -6,17 +6,17 @@ use tracing::field::Empty;
 
 use super::address::Address;
 use super::error::RequestError;
-use super::metrics::{OUTCOMES, Outcome};
+use super::metrics::{CommandOutcome, OUTCOMES};
 
 /// Goes with a command's caller, and counts the command when it is dropped.
-pub(super) struct Trace {
+pub(super) struct CommandTrace {
     pub entity: Address,
     pub span: Span,
-    pub outcome: Outcome,
+    pub outcome: CommandOutcome,
     began: Instant,
 }
 
-impl Trace {
+impl CommandTrace {
     pub fn begin(entity: Address, command: &'static str) -> Self {
         let span = tracing::debug_span!(
             "command",
@@ -28,12 +28,12 @@ impl Trace {
             position = Empty,
             outcome = Empty,
         );
-        Self { entity, span, began: Instant::now(), outcome: Outcome::Unawaited }
+        Self { entity, span, began: Instant::now(), outcome: CommandOutcome::Unawaited }
     }
 
     /// Passes on an error that ends the command.
     pub fn failed(&mut self, error: RequestError) -> RequestError {
-        self.outcome = Outcome::of::<()>(&error.clone().into());
+        self.outcome = CommandOutcome::of::<()>(&error.clone().into());
         error
     }
 
@@ -45,7 +45,7 @@ impl Trace {
     }
 }
 
-impl Drop for Trace {
+impl Drop for CommandTrace {
     fn drop(&mut self) {
         self.span.record("outcome", OUTCOMES[self.outcome as usize]);
         if let Some(directory) = &self.entity.directory {

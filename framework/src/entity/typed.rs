@@ -50,8 +50,8 @@ impl<A: Evolve> State for A {
 
 /// An entity's id, and its state if that is loaded.
 ///
-/// It is the unsized tail of a [`LiveEntity`](super::live::LiveEntity), so that an entity is one allocation, and a command
-/// to one that was idle misses the processor's cache once.
+/// It is the unsized tail of a [`LiveEntity`](super::live::LiveEntity), so that an entity is one
+/// allocation, and a command to one that was idle misses the processor's cache once.
 pub(super) trait Instance: Send + Sync {
     fn id(&self) -> &dyn Any;
     fn state(&self) -> Option<&dyn State>;
@@ -61,12 +61,12 @@ pub(super) trait Instance: Send + Sync {
     fn take_state(&mut self) -> Option<Box<dyn State>>;
 }
 
-pub(super) struct Typed<A: Aggregate> {
+pub(super) struct TypedInstance<A: Aggregate> {
     pub id: A::Id,
     pub state: Option<A>,
 }
 
-impl<A: Evolve> Instance for Typed<A> {
+impl<A: Evolve> Instance for TypedInstance<A> {
     fn id(&self) -> &dyn Any {
         &self.id
     }

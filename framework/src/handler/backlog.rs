@@ -9,7 +9,7 @@ use std::collections::BTreeSet;
 use foldhash::{HashMap, HashSet};
 
 use super::dead_letter::Undeliverable;
-use super::event::{Key, Offset};
+use super::event::{HandlerKey, Offset};
 use crate::base::Failure;
 use crate::domain::Position;
 
@@ -20,22 +20,22 @@ const REPLAYED_AT_ONCE: usize = 16_384;
 
 #[derive(Default)]
 pub(super) struct Backlogs {
-    by_key: HashMap<Key, Backlog>,
+    by_key: HashMap<HandlerKey, KeyBacklog>,
     /// The count of offsets in all.
     indexed: usize,
     /// The keys whose replay has come to a gap.
-    awaiting_scan: HashSet<Key>,
+    awaiting_scan: HashSet<HandlerKey>,
 }
 
-struct Backlog {
+struct KeyBacklog {
     /// Every event of the key below this is dealt with.
     start: Offset,
     offsets: BTreeSet<Offset>,
-    gap: Option<Gap>,
+    gap: Option<BacklogGap>,
 }
 
 /// A range of the journal that may have events which the index lacks.
-struct Gap {
+struct BacklogGap {
     after: Position,
     through: Position,
     /// The next commit, if a scan could not get past it.
@@ -46,23 +46,26 @@ struct Gap {
 pub(super) struct ScannedPage {
     pub after: Position,
     pub through: Position,
-    pub events: Vec<(Key, Offset)>,
+    pub events: Vec<(HandlerKey, Offset)>,
     /// The commit after `through`, if its keys cannot be told.
     pub unreadable: Option<Box<Failure>>,
 }
 
 /// How a key's replay goes on.
-pub(super) enum Next {
+pub(super) enum NextInBacklog {
     Events(Vec<Offset>),
     Scan,
     Unreadable(Box<Undeliverable>),
     CaughtUp,
 }
 
-impl Backlog {
+impl KeyBacklog {
     fn widen_gap(&mut self, first: Position, last: Position) {
-        let gap =
-            self.gap.get_or_insert(Gap { after: first.before(), through: last, unreadable: None });
+        let gap = self.gap.get_or_insert(BacklogGap {
+            after: first.before(),
+            through: last,
+            unreadable: None,
+        });
         if first <= gap.after {
             (gap.after, gap.unreadable) = (first.before(), None);
         }
@@ -75,24 +78,24 @@ impl Backlogs {
         self.by_key.len()
     }
 
-    pub fn contains(&self, key: &Key) -> bool {
+    pub fn contains(&self, key: &HandlerKey) -> bool {
         self.by_key.contains_key(key)
     }
 
     /// Starts a backlog. The caller will [`record`](Self::record) its events above `unseen_through`.
-    pub fn insert(&mut self, key: Key, start: Offset, unseen_through: Position) {
-        let mut backlog = Backlog { start, offsets: BTreeSet::new(), gap: None };
+    pub fn insert(&mut self, key: HandlerKey, start: Offset, unseen_through: Position) {
+        let mut backlog = KeyBacklog { start, offsets: BTreeSet::new(), gap: None };
         if start.position <= unseen_through {
             backlog.widen_gap(start.position, unseen_through);
         }
         self.by_key.insert(key, backlog);
     }
 
-    pub fn remove(&mut self, key: &Key) {
+    pub fn remove(&mut self, key: &HandlerKey) {
         self.indexed -= self.by_key.remove(key).map_or(0, |backlog| backlog.offsets.len());
     }
 
-    pub fn record(&mut self, key: &Key, offset: Offset) {
+    pub fn record(&mut self, key: &HandlerKey, offset: Offset) {
         match self.by_key.get_mut(key).filter(|backlog| offset >= backlog.start) {
             Some(backlog) if self.indexed < ROOM => {
                 self.indexed += usize::from(backlog.offsets.insert(offset));
@@ -103,7 +106,7 @@ impl Backlogs {
     }
 
     /// Takes note that all of a key's events below `start` are dealt with.
-    pub fn advance(&mut self, key: &Key, start: Offset) {
+    pub fn advance(&mut self, key: &HandlerKey, start: Offset) {
         let Some(backlog) = self.by_key.get_mut(key) else { return };
         backlog.start = backlog.start.max(start);
         while backlog.offsets.first().is_some_and(|first| *first < start) {
@@ -113,7 +116,7 @@ impl Backlogs {
     }
 
     /// Takes back the extra room that a key had while it was retried.
-    pub fn shrink(&mut self, key: &Key) {
+    pub fn shrink(&mut self, key: &HandlerKey) {
         let Some(backlog) = self.by_key.get_mut(key).filter(|_| self.indexed > ROOM) else {
             return;
         };
@@ -124,24 +127,24 @@ impl Backlogs {
         }
     }
 
-    pub fn next(&mut self, key: &Key) -> Next {
-        let Some(Backlog { start, offsets, gap }) = self.by_key.get_mut(key) else {
-            return Next::CaughtUp;
+    pub fn next(&mut self, key: &HandlerKey) -> NextInBacklog {
+        let Some(KeyBacklog { start, offsets, gap }) = self.by_key.get_mut(key) else {
+            return NextInBacklog::CaughtUp;
         };
         let is_before_gap =
             |offset: &Offset| gap.as_ref().is_none_or(|gap| offset.position <= gap.after);
         let events: Vec<_> =
             offsets.iter().copied().take_while(is_before_gap).take(REPLAYED_AT_ONCE).collect();
         if !events.is_empty() {
-            return Next::Events(events);
+            return NextInBacklog::Events(events);
         }
-        let Some(gap) = gap else { return Next::CaughtUp };
+        let Some(gap) = gap else { return NextInBacklog::CaughtUp };
         let Some(failure) = gap.unreadable.take() else {
             self.awaiting_scan.insert(key.clone());
-            return Next::Scan;
+            return NextInBacklog::Scan;
         };
         let index = if failure.position == start.position { start.index } else { 0 };
-        Next::Unreadable(Box::new(Undeliverable { failure: *failure, index }))
+        NextInBacklog::Unreadable(Box::new(Undeliverable { failure: *failure, index }))
     }
 
     /// Whether replays should empty the index before it is given another page.
@@ -160,19 +163,19 @@ impl Backlogs {
         gaps.filter(|gap| gap.unreadable.is_none()).map(|gap| gap.after).min()
     }
 
-    fn has_room_for(&self, key: &Key) -> bool {
+    fn has_room_for(&self, key: &HandlerKey) -> bool {
         self.indexed < ROOM || self.awaiting_scan.contains(key)
     }
 
     /// Fills the gaps that start within a page, and gives the keys that were waiting for one.
-    pub fn scanned(&mut self, page: ScannedPage) -> HashSet<Key> {
+    pub fn scanned(&mut self, page: ScannedPage) -> HashSet<HandlerKey> {
         let awaiting = std::mem::take(&mut self.awaiting_scan);
         let has_room = self.indexed < ROOM;
-        let is_filled = |key: &Key, gap: &Gap| {
+        let is_filled = |key: &HandlerKey, gap: &BacklogGap| {
             (page.after..=page.through).contains(&gap.after) && (has_room || awaiting.contains(key))
         };
         for (key, offset) in &page.events {
-            if let Some(Backlog { start, offsets, gap: Some(gap) }) = self.by_key.get_mut(key)
+            if let Some(KeyBacklog { start, offsets, gap: Some(gap) }) = self.by_key.get_mut(key)
                 && is_filled(key, gap)
                 && *offset >= *start
                 && offset.position <= gap.through
@@ -185,7 +188,8 @@ impl Backlogs {
                 && gap.through > page.through
             {
                 let unreadable = page.unreadable.clone();
-                backlog.gap = Some(Gap { after: page.through, through: gap.through, unreadable });
+                backlog.gap =
+                    Some(BacklogGap { after: page.through, through: gap.through, unreadable });
             }
         }
         awaiting

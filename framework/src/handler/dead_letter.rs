@@ -59,7 +59,7 @@ impl Undeliverable {
 }
 
 /// A compare-and-swap on a key's dead letter.
-pub(super) struct LetterChange {
+pub(super) struct DeadLetterChange {
     pub key: String,
     pub seen: Option<DeadLetter>,
     /// The event at which the key is parked now, or `None` if it has caught up.

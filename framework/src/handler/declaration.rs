@@ -9,7 +9,7 @@ use async_trait::async_trait;
 use futures::future::BoxFuture;
 
 use super::Delivery;
-use super::event::Event;
+use super::event::HandlerEvent;
 use crate::base::Backoff;
 use crate::domain::{Evolve, Fact, Invalid, OnFailure, guarded, limits};
 use crate::journal::{Entry, Selection};
@@ -68,7 +68,7 @@ pub(crate) struct Declaration {
     pub stored_name: String,
     pub start: Start,
     pub selection: Selection,
-    sources: Vec<(&'static str, Box<dyn Source>)>,
+    sources: Vec<(&'static str, Box<dyn UntypedHandler>)>,
     pub shards: u16,
     pub(super) concurrency: usize,
     /// `None` is for ever.
@@ -99,7 +99,8 @@ impl<H: Send + Sync + 'static> Handler<H> {
         H: Handle<A>,
     {
         self.declaration.selection.add::<A>();
-        self.declaration.add_source(A::NAME, Box::new(Typed(self.code.clone(), PhantomData)));
+        self.declaration
+            .add_source(A::NAME, Box::new(TypedHandler(self.code.clone(), PhantomData)));
         self
     }
 
@@ -183,16 +184,16 @@ impl<H> fmt::Debug for Handler<H> {
 
 /// A handler's code for one aggregate, without their types. The application's crate compiles this
 /// for each pair of them, so it does nothing else.
-trait Source: Send + Sync {
+trait UntypedHandler: Send + Sync {
     /// `None` if the event has no such part.
     fn key(&self, entry: &Entry, index: usize, part: usize) -> Result<Option<String>, Invalid>;
 
     fn handle<'a>(&'a self, delivery: &'a Delivery) -> BoxFuture<'a, Result<(), HandlerError>>;
 }
 
-struct Typed<H, A>(Arc<H>, PhantomData<fn(A)>);
+struct TypedHandler<H, A>(Arc<H>, PhantomData<fn(A)>);
 
-impl<H: Handle<A>, A: Evolve> Source for Typed<H, A> {
+impl<H: Handle<A>, A: Evolve> UntypedHandler for TypedHandler<H, A> {
     fn key(&self, entry: &Entry, index: usize, part: usize) -> Result<Option<String>, Invalid> {
         let Some(fact) = entry.fact::<A>(index, part)? else { return Ok(None) };
         Ok(Some(self.0.key(&fact)))
@@ -200,7 +201,7 @@ impl<H: Handle<A>, A: Evolve> Source for Typed<H, A> {
 
     fn handle<'a>(&'a self, delivery: &'a Delivery) -> BoxFuture<'a, Result<(), HandlerError>> {
         Box::pin(async move {
-            let Event { entry, index } = &delivery.event;
+            let HandlerEvent { entry, index } = &delivery.event;
             let Some(fact) = entry.fact::<A>(*index, delivery.part)? else { return Ok(()) };
             self.0.handle(&fact, delivery).await
         })
@@ -226,7 +227,7 @@ impl Declaration {
         }
     }
 
-    fn add_source(&mut self, aggregate: &'static str, source: Box<dyn Source>) {
+    fn add_source(&mut self, aggregate: &'static str, source: Box<dyn UntypedHandler>) {
         self.sources.push((aggregate, source));
     }
 
@@ -241,7 +242,7 @@ impl Declaration {
         Err(Invalid::malformed("a handler", format_args!("{} has no {lack}", self.name)))
     }
 
-    fn source(&self, entry: &Entry) -> Option<&dyn Source> {
+    fn source(&self, entry: &Entry) -> Option<&dyn UntypedHandler> {
         let source = self.sources.iter().find(|(name, _)| *name == entry.aggregate());
         source.map(|(_, source)| &**source)
     }
@@ -268,7 +269,7 @@ impl Declaration {
     /// Hands over an event, or in turn those of its parts that have `key`.
     pub(super) async fn handle(&self, key: &str, delivery: &Delivery) -> Result<(), HandlerError> {
         let Delivery { dispatcher, event, attempt, .. } = delivery;
-        let (node, Event { entry, index }) = (&dispatcher.processor.node, event);
+        let (node, HandlerEvent { entry, index }) = (&dispatcher.processor.node, event);
         let Some(source) = self.source(entry) else { return Ok(()) };
         let Some(parts) = self.selection.parts_if_split(node, entry, *index).await? else {
             return source.handle(delivery).await;

@@ -9,7 +9,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::dispatcher::Dispatcher;
-use super::event::Event;
+use super::event::HandlerEvent;
 use crate::base::{Backoff, Error, Obstacle, SendError};
 use crate::domain::{Decide, Evolve, IntoKey, Invalid, Metadata};
 use crate::entity::{
@@ -22,7 +22,7 @@ use crate::personal::PersonalData;
 /// One attempt to hand an event to a handler.
 pub struct Delivery {
     pub(super) dispatcher: Arc<Dispatcher>,
-    pub(super) event: Event,
+    pub(super) event: HandlerEvent,
     /// The part of the event, if an upcaster splits it.
     pub(super) part: usize,
     pub(super) attempt: u32,
@@ -34,7 +34,7 @@ impl Delivery {
     /// Names this event for this handler. It is the same on every attempt, on every node, after
     /// a rename and after a store is moved, so it can be an outside service's idempotency key.
     pub fn id(&self) -> String {
-        let Event { entry, index } = &self.event;
+        let HandlerEvent { entry, index } = &self.event;
         // The first part keeps the id that the event had before it was split.
         let part = if self.part == 0 { String::new() } else { format!(".{}", self.part) };
         format!("{}:{}:{index}{part}", self.dispatcher.stored_name(), entry.stored.commit.id)
@@ -175,7 +175,7 @@ impl<'a> Resend<'a> {
 
     /// The command's key, cause and metadata, which are the same on every attempt.
     fn envelope(&self) -> (String, Cause, Metadata) {
-        let Delivery { dispatcher, event: Event { entry, .. }, .. } = self.delivery;
+        let Delivery { dispatcher, event: HandlerEvent { entry, .. }, .. } = self.delivery;
         let (commit, handler) = (&entry.stored.commit, dispatcher.stored_name().into());
         let Metadata { correlation, entries, .. } = commit.metadata();
         let propagated = &dispatcher.processor.node.settings.propagated;

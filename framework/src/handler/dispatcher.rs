@@ -11,14 +11,14 @@ use tracing::Instrument;
 
 use super::backlog::ScannedPage;
 use super::dead_letter::Undeliverable;
-use super::event::{Event, Key, Offset};
+use super::event::{HandlerEvent, HandlerKey, Offset};
 use super::in_flight::InFlight;
 use super::marks::HandlerMarks;
 use super::{Declaration, Delivery, explain};
 use crate::base::{Error, Failure, guarded_async, trace_context};
 use crate::domain::{Position, Slice, Slices};
 use crate::entity::Entities;
-use crate::journal::{Batch, Entry, Feed, commit_at};
+use crate::journal::{Entry, Feed, FeedBatch, commit_at};
 use crate::processor::{Processor, SinkError};
 use crate::store::{StoreError, StoreErrorKind};
 
@@ -26,7 +26,7 @@ use crate::store::{StoreError, StoreErrorKind};
 const QUEUED_RESOLUTIONS: usize = 256;
 
 /// What all shards of one handler share on a node.
-pub(super) struct Shared {
+pub(super) struct HandlerShared {
     pub declaration: Declaration,
     pub entities: Arc<Entities>,
     pub in_flight: InFlight,
@@ -35,7 +35,7 @@ pub(super) struct Shared {
     workers: Semaphore,
 }
 
-impl Shared {
+impl HandlerShared {
     pub fn new(declaration: Declaration, entities: Arc<Entities>) -> Arc<Self> {
         Arc::new(Self {
             workers: Semaphore::new(declaration.concurrency.min(Semaphore::MAX_PERMITS)),
@@ -58,13 +58,13 @@ pub(super) enum DeliveryError {
 
 /// Delivers for one shard, until that stops.
 pub(super) struct Dispatcher {
-    pub shared: Arc<Shared>,
+    pub shared: Arc<HandlerShared>,
     pub processor: Arc<Processor>,
     stopped: CancellationToken,
 }
 
 impl Dispatcher {
-    pub fn new(shared: Arc<Shared>, processor: Arc<Processor>) -> Arc<Self> {
+    pub fn new(shared: Arc<HandlerShared>, processor: Arc<Processor>) -> Arc<Self> {
         Arc::new(Self { shared, processor, stopped: CancellationToken::new() })
     }
 
@@ -93,15 +93,15 @@ impl Dispatcher {
     /// else the last commit that it could read, if any, and the one that it could not.
     pub fn route(
         &self,
-        batch: Batch,
-        mut visit: impl FnMut(String, Event),
+        batch: FeedBatch,
+        mut visit: impl FnMut(String, HandlerEvent),
     ) -> (Position, Option<Box<Failure>>) {
         let mut last_read = Position::START;
         for entry in batch.entries {
             match self.shared.declaration.keys(&entry) {
                 Ok(keys) => {
                     for (index, key) in keys {
-                        visit(key, Event { entry: entry.clone(), index });
+                        visit(key, HandlerEvent { entry: entry.clone(), index });
                     }
                 }
                 Err(why) => {
@@ -117,8 +117,8 @@ impl Dispatcher {
     /// Tries an event until it is delivered. The first attempt uses `worker`, if there is one.
     pub async fn deliver(
         self: &Arc<Self>,
-        key: &Key,
-        event: Event,
+        key: &HandlerKey,
+        event: HandlerEvent,
         worker: Option<SemaphorePermit<'_>>,
     ) -> Result<(), DeliveryError> {
         let (dispatcher, has_met_unreadable) = (self.clone(), Arc::default());
@@ -126,7 +126,7 @@ impl Dispatcher {
         // The application's code also runs between attempts: a subscriber, a recorder, a `Drop`.
         let result = guarded_async("a delivery", self.retry(key, &mut delivery, worker)).await;
         result.unwrap_or_else(|panic| {
-            let Event { entry, index } = delivery.event;
+            let HandlerEvent { entry, index } = delivery.event;
             let failure = Failure::new(&self.processor.name, &entry.stored, panic);
             Err(DeliveryError::GaveUp(Box::new(Undeliverable { failure, index })))
         })
@@ -134,7 +134,7 @@ impl Dispatcher {
 
     async fn retry<'a>(
         &'a self,
-        key: &Key,
+        key: &HandlerKey,
         delivery: &mut Delivery,
         mut worker: Option<SemaphorePermit<'a>>,
     ) -> Result<(), DeliveryError> {
@@ -143,7 +143,7 @@ impl Dispatcher {
         loop {
             // Held only during an attempt, so that a key that is pausing holds up no other.
             let worker = self.worker(worker.take()).await?;
-            let Event { ref entry, index } = delivery.event;
+            let HandlerEvent { ref entry, index } = delivery.event;
             let tracked = tracked.get_or_insert_with(|| self.shared.in_flight.track(key, entry));
             if delivery.attempt > 1 {
                 tracked.retrying(delivery.attempt);
@@ -185,7 +185,7 @@ impl Dispatcher {
         worker.filter(|_| self.may_work()).ok_or(DeliveryError::Interrupted)
     }
 
-    async fn attempt(&self, key: &Key, delivery: &Delivery) -> Result<(), String> {
+    async fn attempt(&self, key: &HandlerKey, delivery: &Delivery) -> Result<(), String> {
         let (declaration, stored) = (&self.shared.declaration, &delivery.event.entry.stored);
         let span = tracing::debug_span!(
             "handle",
@@ -213,7 +213,7 @@ impl Dispatcher {
     /// read from the journal again.
     pub async fn replay(
         self: &Arc<Self>,
-        key: &Key,
+        key: &HandlerKey,
         offsets: Vec<Offset>,
     ) -> Result<(), DeliveryError> {
         let mut last: Option<Arc<Entry>> = None;
@@ -225,7 +225,7 @@ impl Dispatcher {
                 None => self.read(position).await.map_err(DeliveryError::Store)?,
             };
             last = Some(entry.clone());
-            self.deliver(key, Event { entry, index }, Some(worker)).await?;
+            self.deliver(key, HandlerEvent { entry, index }, Some(worker)).await?;
         }
         Ok(())
     }

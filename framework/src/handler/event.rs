@@ -9,7 +9,7 @@ use crate::domain::Position;
 use crate::journal::Entry;
 
 /// What [`Handle::key`](super::Handle::key) gave.
-pub(super) type Key = SmolStr;
+pub(super) type HandlerKey = SmolStr;
 
 /// Where an event is among all events. It is stored in the marks of discarded events.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -27,12 +27,12 @@ impl Offset {
 }
 
 #[derive(Clone)]
-pub(super) struct Event {
+pub(super) struct HandlerEvent {
     pub entry: Arc<Entry>,
     pub index: usize,
 }
 
-impl Event {
+impl HandlerEvent {
     pub fn offset(&self) -> Offset {
         Offset { position: self.entry.position(), index: self.index }
     }

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-use super::event::Key;
+use super::event::HandlerKey;
 use crate::journal::Entry;
 use crate::processor::{MOST_LISTED, StuckDelivery};
 
@@ -16,12 +16,12 @@ pub(super) struct InFlight(Mutex<Deliveries>);
 #[derive(Default)]
 struct Deliveries {
     /// By serial number, and so oldest first.
-    progress: BTreeMap<u64, Progress>,
+    progress: BTreeMap<u64, DeliveryProgress>,
     serial: u64,
 }
 
-struct Progress {
-    key: Key,
+struct DeliveryProgress {
+    key: HandlerKey,
     entry: Arc<Entry>,
     began: Instant,
     attempt: u32,
@@ -31,19 +31,19 @@ struct Progress {
 }
 
 /// Keeps a delivery listed until it is dropped, however its task ends.
-pub(super) struct Tracked<'a> {
+pub(super) struct InFlightGuard<'a> {
     among: &'a InFlight,
     serial: u64,
 }
 
 impl InFlight {
     /// Lists a delivery whose first attempt begins now.
-    pub fn track(&self, key: &Key, entry: &Arc<Entry>) -> Tracked<'_> {
+    pub fn track(&self, key: &HandlerKey, entry: &Arc<Entry>) -> InFlightGuard<'_> {
         let (key, entry) = (key.clone(), entry.clone());
         let Deliveries { progress, serial } = &mut *self.0.lock();
         let began = Instant::now();
         *serial += 1;
-        let first = Progress {
+        let first = DeliveryProgress {
             key,
             entry,
             began,
@@ -52,12 +52,12 @@ impl InFlight {
             last_error: None,
         };
         progress.insert(*serial, first);
-        Tracked { among: self, serial: *serial }
+        InFlightGuard { among: self, serial: *serial }
     }
 
     /// The oldest deliveries that began at least `age` ago.
     pub fn older_than(&self, age: Duration) -> Vec<StuckDelivery> {
-        let show = |progress: &Progress| StuckDelivery {
+        let show = |progress: &DeliveryProgress| StuckDelivery {
             key: progress.key.to_string(),
             entity: progress.entry.stored.entity.clone(),
             position: progress.entry.position(),
@@ -72,7 +72,7 @@ impl InFlight {
     }
 }
 
-impl Tracked<'_> {
+impl InFlightGuard<'_> {
     pub fn retrying(&self, attempt: u32) {
         self.update(|it| (it.attempt, it.attempt_began) = (attempt, Some(Instant::now())));
     }
@@ -81,12 +81,12 @@ impl Tracked<'_> {
         self.update(|it| (it.attempt_began, it.last_error) = (None, Some(reason)));
     }
 
-    fn update(&self, change: impl FnOnce(&mut Progress)) {
+    fn update(&self, change: impl FnOnce(&mut DeliveryProgress)) {
         self.among.0.lock().progress.get_mut(&self.serial).map(change);
     }
 }
 
-impl Drop for Tracked<'_> {
+impl Drop for InFlightGuard<'_> {
     fn drop(&mut self) {
         self.among.0.lock().progress.remove(&self.serial);
     }

@@ -10,9 +10,9 @@ use std::mem::take;
 
 use foldhash::HashMap;
 
-use super::backlog::{Backlogs, Next, ScannedPage};
-use super::dead_letter::{DeadLetter, DiscardChange, LetterChange, Resolution, Undeliverable};
-use super::event::{Event, Key, Offset};
+use super::backlog::{Backlogs, NextInBacklog, ScannedPage};
+use super::dead_letter::{DeadLetter, DeadLetterChange, DiscardChange, Resolution, Undeliverable};
+use super::event::{HandlerEvent, HandlerKey, Offset};
 use super::window::Window;
 use crate::base::Failure;
 use crate::domain::{OnFailure, Position, Slice, Slices};
@@ -23,19 +23,19 @@ use crate::store::Checkpoints;
 const MOST_PARKED: usize = 10_000;
 
 /// What the machine wants done next.
-pub(super) enum Need {
-    /// Deliver this event, and call [`Machine::delivered`] or [`Machine::gave_up`].
-    Deliver(Key, Event),
+pub(super) enum HandlerAction {
+    /// Deliver this event, and call [`HandlerMachine::delivered`] or [`HandlerMachine::gave_up`].
+    Deliver(HandlerKey, HandlerEvent),
     /// Read these events from the journal, deliver them in order, and answer in the same way.
-    Replay(Key, Vec<Offset>),
-    /// Read a page of the journal after this position, and call [`Machine::scanned`].
+    Replay(HandlerKey, Vec<Offset>),
+    /// Read a page of the journal after this position, and call [`HandlerMachine::scanned`].
     Scan(Position),
-    /// Store this change, and call [`Machine::letter_stored`].
-    Store(LetterChange),
+    /// Store this change, and call [`HandlerMachine::letter_stored`].
+    Store(DeadLetterChange),
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Phase {
+enum KeyPhase {
     /// The first event of its queue is in flight.
     Delivering,
     /// Its dead letter is being stored, replaced or removed.
@@ -49,36 +49,36 @@ enum Phase {
 }
 
 struct KeyState {
-    phase: Phase,
+    phase: KeyPhase,
     /// Its events in the window. They come after its backlog.
-    queue: VecDeque<Event>,
+    queue: VecDeque<HandlerEvent>,
 }
 
-pub(super) struct Machine {
+pub(super) struct HandlerMachine {
     slices: Slices,
     on_failure: OnFailure,
     /// What is stored: the checkpoints, the dead letters, and each key's latest discarded event
     /// until the checkpoint passes it. A key's events up to that one must not come again.
     checkpoints: Checkpoints,
-    letters: HashMap<Key, DeadLetter>,
-    discarded: HashMap<Key, Offset>,
+    letters: HashMap<HandlerKey, DeadLetter>,
+    discarded: HashMap<HandlerKey, Offset>,
     /// How far the journal has been read.
     cursor: Position,
     /// The commit after the cursor, if its keys cannot be told.
     unreadable: Option<Box<Failure>>,
     /// Every key that has an undelivered event.
-    keys: HashMap<Key, KeyState>,
+    keys: HashMap<HandlerKey, KeyState>,
     window: Window,
     backlogs: Backlogs,
     is_scanning: bool,
     /// The parked keys whose dead letters' events have another key in this release, with that key.
-    rekeyed: HashMap<Key, Key>,
+    rekeyed: HashMap<HandlerKey, HandlerKey>,
     /// The keys whose dead letters are resolved, but lie beyond the cursor after a restart.
-    deferred: Vec<Key>,
-    needs: Vec<Need>,
+    deferred: Vec<HandlerKey>,
+    actions: Vec<HandlerAction>,
 }
 
-impl Machine {
+impl HandlerMachine {
     pub fn new(
         slices: Slices,
         on_failure: OnFailure,
@@ -101,13 +101,13 @@ impl Machine {
             is_scanning: false,
             rekeyed: HashMap::default(),
             deferred: Vec::new(),
-            needs: Vec::new(),
+            actions: Vec::new(),
         };
         for letter in letters.into_iter().filter(|it| slices.contains(Slice::of(&it.key))) {
-            let key = Key::from(&letter.key);
+            let key = HandlerKey::from(&letter.key);
             let checkpoint = machine.checkpoints.of(Slice::of(&letter.key));
             machine.backlogs.insert(key.clone(), letter.offset(), checkpoint);
-            let parked = KeyState { phase: Phase::Parked, queue: VecDeque::new() };
+            let parked = KeyState { phase: KeyPhase::Parked, queue: VecDeque::new() };
             machine.keys.insert(key.clone(), parked);
             machine.letters.insert(key.clone(), letter);
             machine.resolve(key);
@@ -128,8 +128,8 @@ impl Machine {
     }
 
     /// Takes the journal's next event.
-    pub fn enqueue(&mut self, key: String, event: Event) {
-        let (slice, key, offset) = (Slice::of(&key), Key::from(key), event.offset());
+    pub fn enqueue(&mut self, key: String, event: HandlerEvent) {
+        let (slice, key, offset) = (Slice::of(&key), HandlerKey::from(key), event.offset());
         if !self.slices.contains(slice)
             || offset.position <= self.checkpoints.of(slice)
             || self.discarded.get(&key).is_some_and(|last| offset <= *last)
@@ -137,13 +137,13 @@ impl Machine {
             return;
         }
         let state = match self.keys.entry(key) {
-            Entry::Occupied(state) if state.get().phase == Phase::Parked => {
+            Entry::Occupied(state) if state.get().phase == KeyPhase::Parked => {
                 return self.backlogs.record(state.key(), offset);
             }
             Entry::Occupied(state) => state.into_mut(),
             Entry::Vacant(state) => {
-                self.needs.push(Need::Deliver(state.key().clone(), event.clone()));
-                state.insert(KeyState { phase: Phase::Delivering, queue: VecDeque::new() })
+                self.actions.push(HandlerAction::Deliver(state.key().clone(), event.clone()));
+                state.insert(KeyState { phase: KeyPhase::Delivering, queue: VecDeque::new() })
             }
         };
         self.window.add(&event);
@@ -156,29 +156,29 @@ impl Machine {
         take(&mut self.deferred).into_iter().for_each(|key| self.resolve(key));
     }
 
-    /// What is needed since the last call.
-    pub fn needs(&mut self) -> Vec<Need> {
-        let is_replaying = |state: &KeyState| matches!(state.phase, Phase::Replaying(_));
+    /// The actions that have come up since the last call.
+    pub fn actions(&mut self) -> Vec<HandlerAction> {
+        let is_replaying = |state: &KeyState| matches!(state.phase, KeyPhase::Replaying(_));
         if !self.is_scanning
             && self.backlogs.is_scan_awaited()
             && !(self.backlogs.is_overfull() && self.keys.values().any(is_replaying))
             && let Some(after) = self.backlogs.scan_after()
         {
             self.is_scanning = true;
-            self.needs.push(Need::Scan(after));
+            self.actions.push(HandlerAction::Scan(after));
         }
-        take(&mut self.needs)
+        take(&mut self.actions)
     }
 
     /// The unreadable commit, once all before it is delivered. The shard halts there, so that its
     /// checkpoint says where it is.
     pub fn dead_end(&mut self) -> Option<Box<Failure>> {
-        self.unreadable.take_if(|_| self.keys.values().all(|state| state.phase == Phase::Parked))
+        self.unreadable.take_if(|_| self.keys.values().all(|state| state.phase == KeyPhase::Parked))
     }
 
-    pub fn delivered(&mut self, key: Key) {
+    pub fn delivered(&mut self, key: HandlerKey) {
         let Some(state) = self.keys.get_mut(&key) else { return };
-        if let Phase::Replaying(last) = state.phase {
+        if let KeyPhase::Replaying(last) = state.phase {
             self.backlogs.advance(&key, last.next());
             self.replay_next(key);
         } else {
@@ -188,7 +188,7 @@ impl Machine {
     }
 
     /// Parks the key, or else halts. Then the event stays in the window, above the checkpoint.
-    pub fn gave_up(&mut self, key: Key, event: Box<Undeliverable>) -> Result<(), SinkError> {
+    pub fn gave_up(&mut self, key: HandlerKey, event: Box<Undeliverable>) -> Result<(), SinkError> {
         if self.backlogs.contains(&key) {
             self.backlogs.advance(&key, event.offset());
         } else if self.on_failure == OnFailure::Park && self.backlogs.len() < MOST_PARKED {
@@ -213,8 +213,8 @@ impl Machine {
         self.backlogs.scanned(page).into_iter().for_each(|key| self.replay_next(key));
     }
 
-    pub fn letter_stored(&mut self, change: LetterChange, letter: Option<DeadLetter>) {
-        let key = Key::from(change.key);
+    pub fn letter_stored(&mut self, change: DeadLetterChange, letter: Option<DeadLetter>) {
+        let key = HandlerKey::from(change.key);
         self.discarded.extend(change.discard.map(|discard| (key.clone(), discard.new)));
         let Some(letter) = letter else {
             self.letters.remove(&key);
@@ -223,7 +223,7 @@ impl Machine {
             return self.deliver_next(key);
         };
         let Some(state) = self.keys.get_mut(&key) else { return };
-        state.phase = Phase::Parked;
+        state.phase = KeyPhase::Parked;
         self.backlogs.shrink(&key);
         for event in take(&mut state.queue) {
             self.window.remove(&event);
@@ -234,8 +234,12 @@ impl Machine {
 
     /// Takes what the store has for a key. Only a parked key's resolution may have changed: after
     /// any other change, the shard starts again from the store.
-    pub fn letter_read(&mut self, key: Key, stored: Option<DeadLetter>) -> Result<(), SinkError> {
-        let is_parked = self.keys.get(&key).is_some_and(|state| state.phase == Phase::Parked);
+    pub fn letter_read(
+        &mut self,
+        key: HandlerKey,
+        stored: Option<DeadLetter>,
+    ) -> Result<(), SinkError> {
+        let is_parked = self.keys.get(&key).is_some_and(|state| state.phase == KeyPhase::Parked);
         match (self.letters.get_mut(&key), stored) {
             (known, stored) if known.as_deref() == stored.as_ref() => {}
             (Some(known), Some(stored)) if is_parked && known.offset() == stored.offset() => {
@@ -253,7 +257,7 @@ impl Machine {
         if stored.len() != self.letters.len() {
             return Err(SinkError::Stale);
         }
-        stored.into_iter().try_for_each(|it| self.letter_read(Key::from(&it.key), Some(it)))
+        stored.into_iter().try_for_each(|it| self.letter_read(HandlerKey::from(&it.key), Some(it)))
     }
 
     pub fn checkpoints(&self) -> &Checkpoints {
@@ -267,25 +271,25 @@ impl Machine {
     }
 
     /// Gives the discarded events that the checkpoint has passed, whose marks can go.
-    pub fn checkpoint_stored(&mut self, to: Position) -> Vec<(Key, Offset)> {
+    pub fn checkpoint_stored(&mut self, to: Position) -> Vec<(HandlerKey, Offset)> {
         self.checkpoints = self.checkpoints.raised(self.slices, to);
         self.discarded.extract_if(|_, offset| offset.position <= to).collect()
     }
 
-    fn deliver_next(&mut self, key: Key) {
+    fn deliver_next(&mut self, key: HandlerKey) {
         let Entry::Occupied(mut state) = self.keys.entry(key) else { return };
         match state.get().queue.front().cloned() {
             Some(event) => {
-                state.get_mut().phase = Phase::Delivering;
-                self.needs.push(Need::Deliver(state.key().clone(), event));
+                state.get_mut().phase = KeyPhase::Delivering;
+                self.actions.push(HandlerAction::Deliver(state.key().clone(), event));
             }
             None => drop(state.remove()),
         }
     }
 
     /// Starts a parked key's replay, if its dead letter is resolved.
-    fn resolve(&mut self, key: Key) {
-        let is_parked = self.keys.get(&key).is_some_and(|state| state.phase == Phase::Parked);
+    fn resolve(&mut self, key: HandlerKey) {
+        let is_parked = self.keys.get(&key).is_some_and(|state| state.phase == KeyPhase::Parked);
         let Some(letter) = self.letters.get(&key).filter(|_| is_parked) else { return };
         let (Some(resolution), offset) = (letter.resolution, letter.offset()) else { return };
         if offset.position > self.cursor.max(self.checkpoints.of(Slice::of(&letter.key))) {
@@ -297,7 +301,7 @@ impl Machine {
         self.replay_next(key);
     }
 
-    fn replay_next(&mut self, key: Key) {
+    fn replay_next(&mut self, key: HandlerKey) {
         // Its backlog would seem empty, and the letter would go with nothing delivered.
         if let (Some(today), Some(letter)) = (self.rekeyed.get(&key), self.letters.get(&key))
             && letter.resolution == Some(Resolution::Retry)
@@ -306,18 +310,18 @@ impl Machine {
             return self.store_letter(key, Some(event));
         }
         match self.backlogs.next(&key) {
-            Next::Events(offsets) => {
-                offsets.last().inspect(|last| self.set_phase(&key, Phase::Replaying(**last)));
-                self.needs.push(Need::Replay(key, offsets));
+            NextInBacklog::Events(offsets) => {
+                offsets.last().inspect(|last| self.set_phase(&key, KeyPhase::Replaying(**last)));
+                self.actions.push(HandlerAction::Replay(key, offsets));
             }
-            Next::Scan => self.set_phase(&key, Phase::AwaitingScan),
-            Next::Unreadable(commit) => self.store_letter(key, Some(commit)),
-            Next::CaughtUp => self.store_letter(key, None),
+            NextInBacklog::Scan => self.set_phase(&key, KeyPhase::AwaitingScan),
+            NextInBacklog::Unreadable(commit) => self.store_letter(key, Some(commit)),
+            NextInBacklog::CaughtUp => self.store_letter(key, None),
         }
     }
 
-    fn store_letter(&mut self, key: Key, new: Option<Box<Undeliverable>>) {
-        self.set_phase(&key, Phase::Storing);
+    fn store_letter(&mut self, key: HandlerKey, new: Option<Box<Undeliverable>>) {
+        self.set_phase(&key, KeyPhase::Storing);
         let seen = self.letters.get(&key).cloned();
         let could_come_again = |letter: &&DeadLetter| {
             letter.resolution == Some(Resolution::Discard)
@@ -327,10 +331,15 @@ impl Machine {
             seen: self.discarded.get(&key).copied(),
             new: letter.offset(),
         });
-        self.needs.push(Need::Store(LetterChange { key: key.into(), seen, new, discard }));
+        self.actions.push(HandlerAction::Store(DeadLetterChange {
+            key: key.into(),
+            seen,
+            new,
+            discard,
+        }));
     }
 
-    fn set_phase(&mut self, key: &Key, phase: Phase) {
+    fn set_phase(&mut self, key: &HandlerKey, phase: KeyPhase) {
         if let Some(state) = self.keys.get_mut(key) {
             state.phase = phase;
         }

@@ -2,7 +2,7 @@
 //! that the checkpoints have yet to pass.
 
 use super::Declaration;
-use super::dead_letter::{DeadLetter, DiscardChange, LetterChange};
+use super::dead_letter::{DeadLetter, DeadLetterChange, DiscardChange};
 use super::event::Offset;
 use crate::domain::{Position, Slices, Timestamp};
 use crate::journal::Node;
@@ -100,7 +100,7 @@ impl<'a> HandlerMarks<'a> {
     /// Stores a shard's change, and gives the key's dead letter after it.
     pub async fn apply(
         &self,
-        LetterChange { key, seen, new, discard }: &LetterChange,
+        DeadLetterChange { key, seen, new, discard }: &DeadLetterChange,
         now: Timestamp,
     ) -> Result<Option<DeadLetter>, SinkError> {
         if let Some(DiscardChange { seen, new }) = *discard

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use tokio::time::timeout;
 
-use super::dispatcher::Shared;
+use super::dispatcher::HandlerShared;
 use super::provenance::Fed;
 use super::running::Kind;
 use super::{DeadLetter, Running};
@@ -27,7 +27,7 @@ pub(crate) struct HandlerNeeds {
 struct Parked {
     name: String,
     /// `None` if this node does not run it, and so cannot tell an event's key.
-    handler: Option<Arc<Shared>>,
+    handler: Option<Arc<HandlerShared>>,
     letters: HashMap<String, Position>,
     /// One key for each commit at which any is parked.
     keys: HashMap<Position, String>,
@@ -140,7 +140,7 @@ impl Running {
         }
     }
 
-    fn handler_code(&self) -> Option<Arc<Shared>> {
+    fn handler_code(&self) -> Option<Arc<HandlerShared>> {
         match &self.kind {
             Kind::Handler(shared) => Some(shared.clone()),
             Kind::ReadModel(_) => None,

@@ -132,7 +132,7 @@ impl Sink for ModelSink {
         self.provenance.offer(&self.processor, self.checkpoints.lowest(Slices::ALL)).await
     }
 
-    async fn take(&mut self, batch: journal::Batch) -> Result<(), SinkError> {
+    async fn take(&mut self, batch: journal::FeedBatch) -> Result<(), SinkError> {
         self.provenance.offer(&self.processor, batch.through).await?;
         let mut ranges = batch.ranges();
         while let Some((entries, through)) = ranges.next() {

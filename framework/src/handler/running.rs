@@ -12,7 +12,7 @@ use ractor::ActorCell;
 use tokio::time::timeout;
 
 use super::dead_letter::Resolution;
-use super::dispatcher::Shared;
+use super::dispatcher::HandlerShared;
 use super::marks::HandlerMarks;
 use super::read_model::Model;
 use super::{DeadLetter, Declaration, ReadModelDeclaration, Start};
@@ -37,7 +37,7 @@ pub(crate) struct Running {
 
 #[derive(Clone)]
 pub(super) enum Kind {
-    Handler(Arc<Shared>),
+    Handler(Arc<HandlerShared>),
     ReadModel(Arc<Model>),
 }
 
@@ -69,7 +69,7 @@ impl Running {
             needs_every_commit: !declaration.accepts_purged,
             name,
         };
-        let shared = Shared::new(declaration, entities);
+        let shared = HandlerShared::new(declaration, entities);
         let processor = Processor::start(node, supervisor, plan, Arc::new(shared.clone()));
         Ok(Self { processor, kind: Kind::Handler(shared) })
     }

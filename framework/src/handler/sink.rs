@@ -1,4 +1,4 @@
-//! The driver of a shard's [`Machine`]: it runs its tasks, and reads and writes its marks.
+//! The driver of a shard's [`HandlerMachine`]: it runs its tasks, and reads and writes its marks.
 
 use std::mem::take;
 use std::sync::Arc;
@@ -11,13 +11,13 @@ use tokio::task::{JoinError, JoinSet};
 use tokio::time::{Instant, sleep_until, timeout};
 
 use super::backlog::ScannedPage;
-use super::dead_letter::LetterChange;
-use super::dispatcher::{DeliveryError, Dispatcher, Shared};
-use super::event::{Event, Key};
-use super::machine::{Machine, Need};
+use super::dead_letter::DeadLetterChange;
+use super::dispatcher::{DeliveryError, Dispatcher, HandlerShared};
+use super::event::{HandlerEvent, HandlerKey};
+use super::machine::{HandlerAction, HandlerMachine};
 use crate::base::deadline_after;
 use crate::domain::{Invalid, Position, Slices};
-use crate::journal::{Batch, Feed};
+use crate::journal::{Feed, FeedBatch};
 use crate::processor::{Processor, Sink, SinkError, Sinks};
 use crate::store::{Checkpoints, Sharing, Swap};
 
@@ -29,7 +29,7 @@ const POLL_EVERY: Duration = Duration::from_secs(1);
 const MARKS_AT_ONCE: usize = 16;
 
 #[async_trait]
-impl Sinks for Arc<Shared> {
+impl Sinks for Arc<HandlerShared> {
     async fn open(
         &self,
         processor: Arc<Processor>,
@@ -39,7 +39,7 @@ impl Sinks for Arc<Shared> {
         // First, so that no resolution falls between the reading and the subscription.
         let resolutions = self.resolutions.subscribe();
         let marks = dispatcher.marks();
-        let machine = Machine::new(
+        let machine = HandlerMachine::new(
             slices,
             self.declaration.on_failure,
             marks.checkpoints_or(Position::START).await?,
@@ -58,18 +58,18 @@ impl Sinks for Arc<Shared> {
             next_poll: None,
             saved_at: Instant::now(),
         };
-        sink.serve_needs().await?;
+        sink.run_actions().await?;
         Ok(Box::new(sink))
     }
 }
 
 enum Completed {
-    Delivery(Key, Result<(), DeliveryError>),
+    Delivery(HandlerKey, Result<(), DeliveryError>),
     Scan(Box<Feed>, Result<ScannedPage, SinkError>),
 }
 
 struct HandlerSink {
-    machine: Machine,
+    machine: HandlerMachine,
     dispatcher: Arc<Dispatcher>,
     slices: Slices,
     tasks: JoinSet<Completed>,
@@ -91,8 +91,8 @@ impl Sink for HandlerSink {
         self.machine.checkpoints()
     }
 
-    async fn take(&mut self, batch: Batch) -> Result<(), SinkError> {
-        let enqueue = |key, event: Event| self.machine.enqueue(key, event);
+    async fn take(&mut self, batch: FeedBatch) -> Result<(), SinkError> {
+        let enqueue = |key, event: HandlerEvent| self.machine.enqueue(key, event);
         let (through, unreadable) = self.dispatcher.route(batch, enqueue);
         self.machine.read_through(through, unreadable);
         self.poll().await
@@ -120,7 +120,7 @@ impl Sink for HandlerSink {
             self.complete(joined)?;
         }
         self.read_letters().await?;
-        self.serve_needs().await?;
+        self.run_actions().await?;
         if self.saved_at.elapsed() >= SAVE_EVERY {
             self.save().await?;
         }
@@ -135,7 +135,7 @@ impl Sink for HandlerSink {
                 // An event that was not delivered comes again when the shard does.
                 if let Ok(Completed::Delivery(key, Ok(()))) = joined {
                     self.machine.delivered(key);
-                    let _ = self.serve_needs().await;
+                    let _ = self.run_actions().await;
                 }
             }
         })
@@ -169,23 +169,23 @@ impl HandlerSink {
         Ok(())
     }
 
-    async fn serve_needs(&mut self) -> Result<(), SinkError> {
+    async fn run_actions(&mut self) -> Result<(), SinkError> {
         loop {
             let mut changes = Vec::new();
-            for need in self.machine.needs() {
+            for action in self.machine.actions() {
                 let dispatcher = self.dispatcher.clone();
-                match need {
-                    Need::Store(change) => changes.push(change),
+                match action {
+                    HandlerAction::Store(change) => changes.push(change),
                     _ if dispatcher.is_stopped() => {}
-                    Need::Deliver(key, event) => self.spawn(async move {
+                    HandlerAction::Deliver(key, event) => self.spawn(async move {
                         let result = dispatcher.deliver(&key, event, None).await;
                         Completed::Delivery(key, result)
                     }),
-                    Need::Replay(key, offsets) => self.spawn(async move {
+                    HandlerAction::Replay(key, offsets) => self.spawn(async move {
                         let result = dispatcher.replay(&key, offsets).await;
                         Completed::Delivery(key, result)
                     }),
-                    Need::Scan(after) => {
+                    HandlerAction::Scan(after) => {
                         let feed = self.scan.take().filter(|feed| feed.after == after);
                         let mut feed = feed.unwrap_or_else(|| Box::new(dispatcher.feed(after)));
                         let slices = self.slices;
@@ -212,7 +212,7 @@ impl HandlerSink {
         self.tasks.spawn(task);
     }
 
-    async fn store_letters(&mut self, mut changes: Vec<LetterChange>) -> Result<(), SinkError> {
+    async fn store_letters(&mut self, mut changes: Vec<DeadLetterChange>) -> Result<(), SinkError> {
         let marks = self.dispatcher.marks();
         let now = self.dispatcher.processor.node.settings.clock.now();
         while !changes.is_empty() {

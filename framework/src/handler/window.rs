@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::event::Event;
+use super::event::HandlerEvent;
 use crate::domain::Position;
 
 /// A shard reads no further while it holds this many events, or bytes of them.
@@ -25,13 +25,13 @@ impl Window {
         self.events_at.keys().next().copied()
     }
 
-    pub fn add(&mut self, event: &Event) {
+    pub fn add(&mut self, event: &HandlerEvent) {
         *self.events_at.entry(event.entry.position()).or_default() += 1;
         self.events += 1;
         self.bytes += event.size();
     }
 
-    pub fn remove(&mut self, event: &Event) {
+    pub fn remove(&mut self, event: &HandlerEvent) {
         let position = event.entry.position();
         match self.events_at.get_mut(&position) {
             Some(count) if *count > 1 => *count -= 1,

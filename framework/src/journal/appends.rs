@@ -12,7 +12,7 @@ use crate::base::Backoff;
 use crate::domain::{EntityKey, Position};
 use crate::store::{Append, AtomicAppend, Commit, Outcome, StoreError, StoreErrorKind, Stored};
 
-pub(super) type Events = SmallVec<[Decoded; 1]>;
+pub(super) type DecodedCommits = SmallVec<[Decoded; 1]>;
 pub(super) type Entries = SmallVec<[Arc<Entry>; 2]>;
 
 pub(crate) enum AnyAppend {
@@ -65,7 +65,7 @@ impl AnyAppend {
         self.first().1
     }
 
-    pub(super) fn into_entries(self, decoded: Events, positions: Vec<Position>) -> Entries {
+    pub(super) fn into_entries(self, decoded: DecodedCommits, positions: Vec<Position>) -> Entries {
         let Append { entity, expected, commits } = match self {
             Self::Single(append) => append,
             Self::Atomic(append) => {
@@ -83,7 +83,7 @@ impl AnyAppend {
 
     /// Resends it until it commits or conflicts. Nothing else settles it: an attempt that the
     /// store has not seen yet can still land for as long as no head has moved.
-    pub(super) async fn settle(self, node: &Node, decoded: Events) -> Settled {
+    pub(super) async fn settle(self, node: &Node, decoded: DecodedCommits) -> Settled {
         let (journal, mut backoff) = (&node.store.journal, Backoff::FOR_STORES);
         let entries = loop {
             let mut outcomes = match &self {

@@ -8,7 +8,7 @@ use super::Node;
 use crate::store::{StoreError, Table};
 
 #[derive(Default)]
-pub(super) struct Catalog {
+pub(super) struct TableListing {
     /// The newest list, and when it was asked for.
     listed: Mutex<Option<(Instant, Vec<Table>)>>,
     /// Held by the poller who is asking the store, so that the others use its answer.
@@ -21,7 +21,7 @@ impl Node {
     ///
     /// Only background tasks may pass an age above zero, because they wait for each other.
     pub async fn tables_of(&self, view: &str, max_age: Duration) -> Result<Vec<Table>, StoreError> {
-        let Catalog { listed, polling } = &self.catalog;
+        let TableListing { listed, polling } = &self.catalog;
         let _polling = if max_age.is_zero() { None } else { Some(polling.lock().await) };
         if listed.lock().as_ref().is_none_or(|(asked, _)| asked.elapsed() >= max_age) {
             let asked = Instant::now();

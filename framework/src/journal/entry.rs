@@ -19,48 +19,48 @@ pub(crate) struct Entry {
     /// The size of its commit, with its states.
     pub size: usize,
     pub(super) states: Option<Box<States>>,
-    decoded: OnceLock<Erased>,
+    decoded: OnceLock<AnyEvents>,
     /// Each event's computed tags by today's rule, if it was stored under another.
     pub(super) fresh_tags: OnceLock<Box<[Vec<String>]>>,
 }
 
 /// Which of a commit's decoded events a stored one stands for, or why it is unreadable.
-type Span = Result<Range<usize>, String>;
+type EventRange = Result<Range<usize>, String>;
 
 /// A commit's entity id and events, in the types of its aggregate.
 pub(crate) struct Decoded {
-    typed: Erased,
+    typed: AnyEvents,
     /// The entity's states around the events, if a view wants them.
     pub states: Option<Box<States>>,
 }
 
-/// A [`Typed`].
-type Erased = Box<dyn Any + Send + Sync>;
+/// A commit's [`TypedEvents`].
+type AnyEvents = Box<dyn Any + Send + Sync>;
 
-struct Typed<A: Aggregate> {
+struct TypedEvents<A: Aggregate> {
     id: Option<A::Id>,
     events: SmallVec<[A::Event; 1]>,
     /// One for each stored event, or none at all if each stands for one event.
-    spans: Box<[Span]>,
+    spans: Box<[EventRange]>,
 }
 
 /// The entity's id, all of a commit's events, and those that one stored event stands for.
-type Found<'a, A> = (&'a <A as Aggregate>::Id, &'a [<A as Aggregate>::Event], Range<usize>);
+type EventsOf<'a, A> = (&'a <A as Aggregate>::Id, &'a [<A as Aggregate>::Event], Range<usize>);
 
 /// Decodes a payload behind so many events, and says how many there are then.
-type Decode<'a> = dyn FnMut(&Payload, usize) -> Result<usize, String> + 'a;
+type DecodePayload<'a> = dyn FnMut(&Payload, usize) -> Result<usize, String> + 'a;
 
 impl Decoded {
     /// From events that are known to be what their commit decodes to.
     pub fn of<A: Aggregate>(id: &A::Id, events: SmallVec<[A::Event; 1]>) -> Self {
         let id = guarded("clone", || id.clone()).ok();
-        let typed = Typed::<A> { id, events, spans: Box::default() };
+        let typed = TypedEvents::<A> { id, events, spans: Box::default() };
         Self { typed: Box::new(typed), states: None }
     }
 
     /// The events that it was made of.
     pub fn events<A: Aggregate>(&self) -> Option<&[A::Event]> {
-        Some(&self.typed.downcast_ref::<Typed<A>>()?.events)
+        Some(&self.typed.downcast_ref::<TypedEvents<A>>()?.events)
     }
 }
 
@@ -182,13 +182,13 @@ impl Entry {
         Ok(all)
     }
 
-    fn decoded<A: Aggregate>(&self, index: usize) -> Result<Found<'_, A>, Invalid> {
+    fn decoded<A: Aggregate>(&self, index: usize) -> Result<EventsOf<'_, A>, Invalid> {
         let decoded = self.decoded.get_or_init(|| Box::new(self.decode::<A>()));
-        match decoded.downcast_ref::<Typed<A>>() {
-            Some(Typed { id: Some(id), events, .. }) if self.is_marker(index) => {
+        match decoded.downcast_ref::<TypedEvents<A>>() {
+            Some(TypedEvents { id: Some(id), events, .. }) if self.is_marker(index) => {
                 Ok((id, events, events.len()..events.len()))
             }
-            Some(Typed { id: Some(id), events, spans }) => {
+            Some(TypedEvents { id: Some(id), events, spans }) => {
                 Ok((id, events, self.span(spans, index)?))
             }
             Some(_) => Err(self.unreadable(index, "the entity's id does not parse")),
@@ -198,12 +198,12 @@ impl Entry {
         }
     }
 
-    fn span(&self, spans: &[Span], index: usize) -> Result<Range<usize>, Invalid> {
+    fn span(&self, spans: &[EventRange], index: usize) -> Result<Range<usize>, Invalid> {
         let span = spans.get(index).cloned().unwrap_or(Ok(index..index + 1));
         span.map_err(|reason| self.unreadable(index, &reason))
     }
 
-    fn decode<A: Aggregate>(&self) -> Typed<A> {
+    fn decode<A: Aggregate>(&self) -> TypedEvents<A> {
         let mut events = SmallVec::with_capacity(self.event_count());
         let spans = self.decode_each(&mut |payload, start| {
             // An event that failed may have left some of its parts.
@@ -212,10 +212,10 @@ impl Entry {
             Ok(events.len())
         });
         let id = guarded("parsing", || self.stored.entity.id().parse().ok());
-        Typed { id: id.ok().flatten(), events, spans }
+        TypedEvents { id: id.ok().flatten(), events, spans }
     }
 
-    fn decode_each(&self, decode: &mut Decode) -> Box<[Span]> {
+    fn decode_each(&self, decode: &mut DecodePayload) -> Box<[EventRange]> {
         let (mut spans, mut start) = (Vec::new(), 0);
         for (index, record) in self.stored.commit.events.iter().enumerate() {
             let end = payload(record).and_then(|payload| {

@@ -5,7 +5,7 @@
 use std::sync::Arc;
 
 use super::node::PAGE;
-use super::pages::{Cursor, PageCache};
+use super::pages::{PageCache, PageCursor};
 use super::retag::Retagger;
 use super::state_replay::StateReplay;
 use super::{Entry, Node, Selection};
@@ -17,7 +17,7 @@ use crate::store::StoreErrorKind;
 const MOST_STATES_IN_BATCH: usize = 8 * 1024 * 1024;
 
 /// The commits of the wanted aggregates in a range of the journal. It ends with no half transaction.
-pub(crate) struct Batch {
+pub(crate) struct FeedBatch {
     pub entries: Vec<Arc<Entry>>,
     /// The range's end, which may be the position of a commit that was not wanted.
     pub through: Position,
@@ -33,7 +33,7 @@ pub(crate) struct Feed {
     pub(super) skips_tail_through: Position,
     pages: Arc<PageCache>,
     /// Its place among those who read the store, until it reaches the tail.
-    cursor: Option<Cursor>,
+    cursor: Option<PageCursor>,
     retagger: Retagger,
     states: StateReplay,
 }
@@ -59,7 +59,7 @@ impl Feed {
     }
 
     /// Waits for the next batch. After an error or a cancellation, it starts at the same place.
-    pub async fn next(&mut self) -> Result<Batch, Error> {
+    pub async fn next(&mut self) -> Result<FeedBatch, Error> {
         let mut batch = self.read().await?;
         let (mut states_size, mut whole, mut purged) = (0, 0, Vec::new());
         for at in 0..batch.entries.len() {
@@ -96,7 +96,7 @@ impl Feed {
         Ok(batch)
     }
 
-    async fn read(&mut self) -> Result<Batch, Error> {
+    async fn read(&mut self) -> Result<FeedBatch, Error> {
         let (after, PageCache { node, selection, .. }) = (self.after, &*self.pages);
         if self.cursor.is_some() && after >= node.tail.extent().start {
             self.cursor = None;
@@ -105,7 +105,7 @@ impl Feed {
         match (after >= self.skips_tail_through).then(|| node.tail.read(after, PAGE)).flatten() {
             Some((mut entries, through)) => {
                 entries.retain(|entry| selection.has_aggregate(entry.aggregate()));
-                Ok(Batch { entries, through })
+                Ok(FeedBatch { entries, through })
             }
             None => {
                 let cursor = self.cursor.get_or_insert_with(|| self.pages.cursor(after));
@@ -166,7 +166,7 @@ impl Feed {
 /// The parts of a batch that are still to be stored, in order, each with the position it reaches.
 pub(crate) struct Ranges<'a>(Vec<(&'a [Arc<Entry>], Position)>);
 
-impl Batch {
+impl FeedBatch {
     pub fn ranges(&self) -> Ranges<'_> {
         Ranges(vec![(&self.entries, self.through)])
     }

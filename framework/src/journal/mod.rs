@@ -35,7 +35,7 @@ pub use subscription::{Commits, Subscription};
 
 pub(crate) use criteria::Criteria;
 pub(crate) use entry::{Decoded, Entry};
-pub(crate) use feed::{Batch, Feed};
+pub(crate) use feed::{Feed, FeedBatch};
 pub(crate) use history::{History, evolve, state_at};
 pub(crate) use node::Node;
 pub(crate) use pages::PageCache;
@@ -44,12 +44,12 @@ pub(crate) use placeholders::replace_sealed;
 pub(crate) use plain::plain;
 pub(crate) use purges::{Purges, RECORD_LEASE, last_if_tombstone};
 pub(crate) use readers::{Pace, TailReader};
-pub(crate) use record::{Part, PartKind, Record, Stamp, Stamps};
+pub(crate) use record::{PartKind, ProgramPart, ProgramRecord, Stamp, Stamps};
 pub(crate) use scan::{JournalScan, commit_at};
 pub(crate) use selection::{Schema, Selection};
 pub(crate) use states::{SharedState, States, history_with_states};
-pub(crate) use tail::{Extent, Tail};
+pub(crate) use tail::{Tail, TailBounds};
 #[cfg(feature = "axum")]
 pub(crate) use transactions::transaction_at;
 pub(crate) use transactions::{has_any_moved, rest_of_transaction};
-pub(crate) use writer::{Listener, Settled, Write};
+pub(crate) use writer::{AppendListener, Settled, Write};

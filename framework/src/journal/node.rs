@@ -10,12 +10,12 @@ use tokio::runtime::Handle;
 use tokio::sync::{Semaphore, mpsc, watch};
 
 use super::appends::AnyAppend;
-use super::catalog::Catalog;
+use super::catalog::TableListing;
 use super::purges::{CachedPurges, RECORD_LEASE};
 use super::state_replay::StateReplay;
 use super::tail::Tail;
 use super::transactions::read_whole;
-use super::writer::{self, Listener, Settled, Submission, Write};
+use super::writer::{self, AppendListener, Settled, Submission, Write};
 use super::{Schema, Selection, Stamps};
 use crate::base::{Backoff, Settings, Tasks};
 use crate::domain::{CommitId, Position};
@@ -48,7 +48,7 @@ pub(crate) struct Node {
     /// Whether an entity can be closed without raising the store's format first.
     takes_markers: AtomicBool,
     pub(super) cached_purges: CachedPurges,
-    pub(super) catalog: Catalog,
+    pub(super) catalog: TableListing,
     extensions: Mutex<Vec<Arc<dyn Any + Send + Sync>>>,
     is_alone: AtomicBool,
     serial: AtomicU64,
@@ -76,7 +76,7 @@ impl Node {
             // Where no format can be raised, an older release fails on the marker itself.
             takes_markers: AtomicBool::new(!store.journal.capabilities().format_upgrades),
             cached_purges: CachedPurges::default(),
-            catalog: Catalog::default(),
+            catalog: TableListing::default(),
             extensions: Mutex::default(),
             is_alone: AtomicBool::new(true),
             serial: AtomicU64::new(0),
@@ -158,7 +158,7 @@ impl Node {
     pub fn submit(
         self: &Arc<Self>,
         write: Write<impl Into<AnyAppend>>,
-        listener: Arc<dyn Listener>,
+        listener: Arc<dyn AppendListener>,
     ) {
         let write = Write { append: write.append.into(), decoded: write.decoded, size: write.size };
         if write.append.has_marker() && !self.takes_markers.load(SeqCst) {

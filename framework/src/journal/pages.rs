@@ -15,7 +15,7 @@ use tokio::time::{Instant, timeout_at};
 
 use super::node::PAGE;
 use super::transactions::read_whole;
-use super::{Batch, Entry, Node, Selection};
+use super::{Entry, FeedBatch, Node, Selection};
 use crate::base::{Error, deadline_after, guarded_async};
 use crate::domain::Position;
 
@@ -24,19 +24,19 @@ const WINDOW: usize = 4;
 /// Nobody waits for a reader that has not asked for a page for the app's timeout divided by this.
 const PARTS_OF_TIMEOUT: u32 = 5;
 
-type Read = Shared<BoxFuture<'static, Result<Arc<Batch>, Error>>>;
+type PageRead = Shared<BoxFuture<'static, Result<Arc<FeedBatch>, Error>>>;
 
 pub(crate) struct PageCache {
     pub(super) node: Arc<Node>,
     pub(super) selection: Arc<Selection>,
     /// Whether the next page is read while one is worked on, and passed ones stay for late readers.
     is_shared: bool,
-    state: Mutex<State>,
+    state: Mutex<PageCacheState>,
     moved: Notify,
 }
 
 #[derive(Default)]
-struct State {
+struct PageCacheState {
     /// Oldest first.
     pages: Vec<CachedPage>,
     /// Each reader's position, and the time at which it counts as stalled.
@@ -46,7 +46,7 @@ struct State {
 
 struct CachedPage {
     after: Position,
-    read: Read,
+    read: PageRead,
 }
 
 impl CachedPage {
@@ -56,7 +56,7 @@ impl CachedPage {
     }
 }
 
-impl State {
+impl PageCacheState {
     fn find(&self, after: Position) -> Option<&CachedPage> {
         self.pages
             .iter()
@@ -105,11 +105,11 @@ impl PageCache {
         Self { node, selection, is_shared: false, state: Mutex::default(), moved: Notify::new() }
     }
 
-    pub(super) fn cursor(self: &Arc<Self>, after: Position) -> Cursor {
+    pub(super) fn cursor(self: &Arc<Self>, after: Position) -> PageCursor {
         let state = &mut *self.state.lock();
         state.last_id += 1;
         state.cursors.insert(state.last_id, (after, self.stall_deadline()));
-        Cursor { cache: self.clone(), id: state.last_id }
+        PageCursor { cache: self.clone(), id: state.last_id }
     }
 
     fn stall_deadline(&self) -> Instant {
@@ -117,7 +117,7 @@ impl PageCache {
     }
 
     /// The read of the page that holds what follows `after`, or until when to wait for others.
-    fn request(&self, after: Position) -> Result<Read, Instant> {
+    fn request(&self, after: Position) -> Result<PageRead, Instant> {
         let state = &mut *self.state.lock();
         // A read that failed, or found nothing, is made again.
         state.pages.retain(|page| page.read.peek().is_none() || page.through().is_some());
@@ -132,28 +132,28 @@ impl PageCache {
         Ok(read)
     }
 
-    fn start_read(&self, after: Position) -> Read {
+    fn start_read(&self, after: Position) -> PageRead {
         let (journal, selection) = (self.node.store.journal.clone(), self.selection.clone());
         let read = self.node.tasks.detached(async move {
             // A panic would poison the shared future for all its readers.
             let read = read_whole(&*journal, after, &selection.aggregates, PAGE);
             let page = guarded_async("reading the journal", read).await??;
             let entries = page.commits.into_iter().map(Entry::read).collect();
-            Ok(Arc::new(Batch { entries, through: page.through }))
+            Ok(Arc::new(FeedBatch { entries, through: page.through }))
         });
         read.map(Result::flatten).boxed().shared()
     }
 }
 
 /// One reader's place in the cache.
-pub(super) struct Cursor {
+pub(super) struct PageCursor {
     cache: Arc<PageCache>,
     id: u64,
 }
 
-impl Cursor {
+impl PageCursor {
     /// The commits that follow `after`, up to the end of a page.
-    pub async fn read(&self, after: Position) -> Result<Batch, Error> {
+    pub async fn read(&self, after: Position) -> Result<FeedBatch, Error> {
         let cache = &self.cache;
         let page = loop {
             self.move_to(after);
@@ -168,7 +168,7 @@ impl Cursor {
             let _ = cache.request(page.through);
         }
         let passed = page.entries.partition_point(|entry| entry.position() <= after);
-        Ok(Batch { entries: page.entries[passed..].to_vec(), through: page.through })
+        Ok(FeedBatch { entries: page.entries[passed..].to_vec(), through: page.through })
     }
 
     fn move_to(&self, position: Position) {
@@ -181,7 +181,7 @@ impl Cursor {
     }
 }
 
-impl Drop for Cursor {
+impl Drop for PageCursor {
     fn drop(&mut self) {
         let state = &mut *self.cache.state.lock();
         state.cursors.remove(&self.id);

@@ -10,16 +10,16 @@ use super::{Entry, Node, Selection};
 use crate::base::Error;
 use crate::domain::Invalid;
 
-pub(crate) type Parts = SmallVec<[usize; 2]>;
+pub(crate) type PartIndexes = SmallVec<[usize; 2]>;
 
 impl Selection {
     /// The wanted parts of the event with this index, in a commit of a wanted aggregate.
     ///
     /// A tag that some parts have as a fixed one selects those. Any other tag of the stored event,
     /// such as a computed one, selects them all.
-    pub fn parts(&self, entry: &Entry, index: usize) -> Result<Parts, Invalid> {
+    pub fn parts(&self, entry: &Entry, index: usize) -> Result<PartIndexes, Invalid> {
         if !self.selects(entry, index)? {
-            return Ok(Parts::new());
+            return Ok(PartIndexes::new());
         }
         let Some(schema) = self.schema(entry) else { return Ok(smallvec![0]) };
         let kinds = (schema.kinds_of)(entry, index)?;
@@ -43,7 +43,7 @@ impl Selection {
         node: &Node,
         entry: &Entry,
         index: usize,
-    ) -> Result<Option<Parts>, Error> {
+    ) -> Result<Option<PartIndexes>, Error> {
         let Some(schema) = self.schema(entry) else { return Ok(None) };
         if (schema.kinds_of)(entry, index)?.len() <= 1 {
             return Ok(None);

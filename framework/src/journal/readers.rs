@@ -32,7 +32,7 @@ impl TailReader {
     }
 }
 
-struct Tracked {
+struct TrackedReader {
     reader: Weak<TailReader>,
     pace: Pace,
     /// Where it was last seen, and when it was first seen there if it has moved at all.
@@ -41,7 +41,7 @@ struct Tracked {
 }
 
 #[derive(Default)]
-pub(super) struct Readers(Vec<Tracked>);
+pub(super) struct Readers(Vec<TrackedReader>);
 
 impl Readers {
     pub fn add(&mut self, after: Position, pace: Pace) -> Arc<TailReader> {
@@ -51,7 +51,7 @@ impl Readers {
             self.0.reserve(self.0.len());
         }
         let reader = Arc::new(TailReader(AtomicU64::new(after.get())));
-        self.0.push(Tracked { reader: Arc::downgrade(&reader), pace, after, moved: None });
+        self.0.push(TrackedReader { reader: Arc::downgrade(&reader), pace, after, moved: None });
         reader
     }
 
@@ -75,8 +75,10 @@ impl Readers {
     /// The position of the slowest reader that slows writes, is moving, and has reached `start`.
     pub fn slowest_moving(&mut self, start: Position) -> Option<Position> {
         self.refresh();
-        let is_moving = |tracked: &Tracked| tracked.moved.is_some_and(|at| at.elapsed() < STALL);
-        let counts = |tracked: &&Tracked| tracked.pace == Pace::SlowsWrites && is_moving(tracked);
+        let is_moving =
+            |tracked: &TrackedReader| tracked.moved.is_some_and(|at| at.elapsed() < STALL);
+        let counts =
+            |tracked: &&TrackedReader| tracked.pace == Pace::SlowsWrites && is_moving(tracked);
         self.0
             .iter()
             .filter(counts)

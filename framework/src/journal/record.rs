@@ -44,7 +44,7 @@ impl PartKind {
 }
 
 /// Something that a program declares, under the name by which it is stored.
-pub(crate) struct Part {
+pub(crate) struct ProgramPart {
     pub kind: PartKind,
     pub name: String,
     /// A hash of as much of the outline as a cache of format 1 says about itself.
@@ -52,7 +52,7 @@ pub(crate) struct Part {
     pub outline: Outline,
 }
 
-impl Part {
+impl ProgramPart {
     pub fn new(kind: PartKind, name: &str, outline: Outline) -> Self {
         Self { kind, name: name.to_owned(), base: 0, outline }
     }
@@ -74,7 +74,7 @@ impl Part {
 
 /// One of the shapes that a part has had.
 #[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct Version {
+pub(crate) struct PartVersion {
     pub kind: PartKind,
     pub name: String,
     pub fingerprint: u64,
@@ -101,9 +101,9 @@ pub(crate) struct Stamp {
 }
 
 #[derive(Default)]
-pub(crate) struct Record {
+pub(crate) struct ProgramRecord {
     /// By the names of their marks, with those marks' values.
-    versions: BTreeMap<String, (Version, Vec<u8>)>,
+    versions: BTreeMap<String, (PartVersion, Vec<u8>)>,
 }
 
 /// The stamps of a node's program.
@@ -119,7 +119,7 @@ impl Stamps {
     }
 }
 
-impl Record {
+impl ProgramRecord {
     /// A mark that does not decode is left out: a later release may record other kinds of part.
     pub async fn read(marks: &dyn Marks) -> Result<Self, StoreError> {
         let decode = |(name, value): (String, Vec<u8>)| {
@@ -128,20 +128,20 @@ impl Record {
         Ok(Self { versions: marks.list(PROGRAM).await?.into_iter().filter_map(decode).collect() })
     }
 
-    pub fn versions(&self) -> impl Iterator<Item = &Version> + Clone {
+    pub fn versions(&self) -> impl Iterator<Item = &PartVersion> + Clone {
         self.versions.values().map(|(version, _)| version)
     }
 
-    fn versions_of(&self, part: &Part) -> impl Iterator<Item = &Version> + Clone {
+    fn versions_of(&self, part: &ProgramPart) -> impl Iterator<Item = &PartVersion> + Clone {
         self.versions().filter(|version| version.kind == part.kind && version.name == part.name)
     }
 
     /// The shape that a part had in the program that opened the store last.
-    pub fn latest(&self, part: &Part) -> Option<&Version> {
+    pub fn latest(&self, part: &ProgramPart) -> Option<&PartVersion> {
         self.versions_of(part).max_by_key(|version| version.turn)
     }
 
-    pub fn stamp(&self, part: &Part) -> Stamp {
+    pub fn stamp(&self, part: &ProgramPart) -> Stamp {
         let (fingerprint, all) = (part.fingerprint(), self.versions_of(part));
         let count = all.clone().map(|version| version.number).max().unwrap_or(0);
         let own = all.clone().find(|version| version.fingerprint == fingerprint);
@@ -156,7 +156,7 @@ impl Record {
         }
     }
 
-    pub fn stamps(&self, program: &[Part]) -> Stamps {
+    pub fn stamps(&self, program: &[ProgramPart]) -> Stamps {
         let mut stamps = Stamps::default();
         for part in program {
             stamps.0.entry(part.kind).or_default().insert(part.name.clone(), self.stamp(part));
@@ -165,8 +165,12 @@ impl Record {
     }
 
     /// Records the parts that have changed since the last opening, which are usually none.
-    pub async fn write(&self, marks: &dyn Marks, program: &[Part]) -> Result<(), StoreError> {
-        let write = async |part: &Part| {
+    pub async fn write(
+        &self,
+        marks: &dyn Marks,
+        program: &[ProgramPart],
+    ) -> Result<(), StoreError> {
+        let write = async |part: &ProgramPart| {
             let Stamp { fingerprint, number, .. } = self.stamp(part);
             let turn = match self.latest(part) {
                 Some(latest) if latest.fingerprint == fingerprint => return Ok(()),
@@ -175,7 +179,7 @@ impl Record {
             let (kind, name, base) = (part.kind, part.name.clone(), part.base);
             let mark = format!("{PROGRAM}{}/{name}/{fingerprint:016x}", kind.word());
             let lines = part.kept_lines();
-            let version = Version { kind, name, fingerprint, base, number, turn, lines };
+            let version = PartVersion { kind, name, fingerprint, base, number, turn, lines };
             let value = serde_json::to_vec(&version).expect("JSON holds numbers and text");
             let seen = self.versions.get(&mark).map(|(_, value)| value.as_slice());
             // If it is stale, another node of this release has recorded the same.

@@ -22,11 +22,11 @@ pub struct Commits {
     node: Arc<Node>,
     selection: Selection,
     entity: Option<EntityKey>,
-    origin: Origin,
+    origin: SubscriptionStart,
 }
 
 #[derive(Debug, Clone)]
-enum Origin {
+enum SubscriptionStart {
     After(Position),
     Commit(Position, CommitId),
     Time(Timestamp),
@@ -36,7 +36,7 @@ enum Origin {
 impl Commits {
     pub(crate) fn new(node: Arc<Node>, schemas: Vec<Schema>) -> Self {
         let selection = Selection { schemas, ..Selection::default() };
-        Self { node, selection, entity: None, origin: Origin::After(Position::START) }
+        Self { node, selection, entity: None, origin: SubscriptionStart::After(Position::START) }
     }
 
     pub(crate) fn into_selection(self) -> Selection {
@@ -67,7 +67,7 @@ impl Commits {
 
     /// Starts with the first commit above `position`. A position beyond the journal's end is an error.
     pub fn after(self, position: Position) -> Self {
-        Self { origin: Origin::After(position), ..self }
+        Self { origin: SubscriptionStart::After(position), ..self }
     }
 
     /// Starts after the commit with this position and id. It is an error if the journal does not have
@@ -75,18 +75,18 @@ impl Commits {
     ///
     /// Where a purge may have removed the commit, the position is taken on trust.
     pub fn after_commit(self, position: Position, id: CommitId) -> Self {
-        Self { origin: Origin::Commit(position, id), ..self }
+        Self { origin: SubscriptionStart::Commit(position, id), ..self }
     }
 
     /// Starts with the first commit that was decided at or after `time`, by the app's clock. So it
     /// includes older history that has been [imported](crate::Sending::happened_at) since then.
     pub fn since(self, time: Timestamp) -> Self {
-        Self { origin: Origin::Time(time), ..self }
+        Self { origin: SubscriptionStart::Time(time), ..self }
     }
 
     /// Starts after the position in this bookmark, or at the start if there is no such bookmark.
     pub fn resume(self, bookmark: impl Into<String>) -> Self {
-        Self { origin: Origin::Bookmark(bookmark.into()), ..self }
+        Self { origin: SubscriptionStart::Bookmark(bookmark.into()), ..self }
     }
 
     /// Reads up to where the journal ends when the stream is first polled.
@@ -104,8 +104,16 @@ impl Commits {
         let Self { node, selection, entity, origin } = self;
         let selection = Arc::new(selection);
         let feed = Feed::new(node.clone(), "a subscription", selection.clone(), Position::START);
-        let cursor =
-            Cursor { node, selection, entity, origin, follow, feed, end: None, version: None };
+        let cursor = SubscriptionState {
+            node,
+            selection,
+            entity,
+            origin,
+            follow,
+            feed,
+            end: None,
+            version: None,
+        };
         let pages = stream::unfold(Some(cursor), |cursor| async {
             let mut cursor = cursor?;
             match cursor.page_with_retries().await {
@@ -123,11 +131,11 @@ impl fmt::Debug for Commits {
     }
 }
 
-struct Cursor {
+struct SubscriptionState {
     node: Arc<Node>,
     selection: Arc<Selection>,
     entity: Option<EntityKey>,
-    origin: Origin,
+    origin: SubscriptionStart,
     follow: bool,
     feed: Feed,
     /// The journal's end at the first poll, once the origin has been looked up.
@@ -136,7 +144,7 @@ struct Cursor {
     version: Option<u64>,
 }
 
-impl Cursor {
+impl SubscriptionState {
     async fn page_with_retries(&mut self) -> Result<Option<Vec<Recorded>>, Error> {
         let (tasks, mut backoff) = (self.node.tasks.clone(), Backoff::FOR_STORES);
         loop {
@@ -168,10 +176,10 @@ impl Cursor {
                 && self.entity.as_ref().is_none_or(|entity| *entity == entry.stored.entity)
         });
         // Seeking a time that is still to come stops at the journal's end, short of that time.
-        if let Origin::Time(time) = self.origin {
+        if let SubscriptionStart::Time(time) = self.origin {
             entries.drain(..entries.iter().take_while(|it| it.stored.commit.time < time).count());
             if let Some(first) = entries.first() {
-                self.origin = Origin::After(first.position().before());
+                self.origin = SubscriptionStart::After(first.position().before());
             }
         }
         let select = |entry| Recorded::select(entry, &self.selection);
@@ -181,24 +189,26 @@ impl Cursor {
     async fn begin(&mut self) -> Result<Position, Error> {
         let journal = &self.node.store.journal;
         self.feed.after = match &self.origin {
-            Origin::After(position) | Origin::Commit(position, _) => *position,
-            Origin::Time(time) => journal.seek(*time).await?,
-            Origin::Bookmark(name) => {
+            SubscriptionStart::After(position) | SubscriptionStart::Commit(position, _) => {
+                *position
+            }
+            SubscriptionStart::Time(time) => journal.seek(*time).await?,
+            SubscriptionStart::Bookmark(name) => {
                 Bookmarks::new(self.node.store.marks.clone()).get(name).await?.unwrap_or_default()
             }
         };
         self.feed.skips_tail_through = self.node.purges().await?.horizon();
         let end = journal.end().await?;
         let is_foreign = match self.origin {
-            Origin::After(position) => position > end,
-            Origin::Commit(position, id) => {
+            SubscriptionStart::After(position) => position > end,
+            SubscriptionStart::Commit(position, id) => {
                 match commit_at(&**journal, position).await? {
                     Some(found) => found.commit.id != id,
                     // It may have been purged, and then nothing tells whose position it was.
                     None => position == Position::START || position > self.feed.skips_tail_through,
                 }
             }
-            Origin::Time(_) | Origin::Bookmark(_) => false,
+            SubscriptionStart::Time(_) | SubscriptionStart::Bookmark(_) => false,
         };
         if is_foreign {
             let reason = format!(

@@ -25,16 +25,16 @@ const SPARE: usize = 2048;
 const LONGEST_DELAY: Duration = Duration::from_micros(200);
 
 pub(crate) struct Tail {
-    state: Mutex<State>,
+    state: Mutex<TailState>,
     grew: Notify,
     capacity: usize,
 }
 
 #[derive(Default)]
-struct State {
+struct TailState {
     followed: VecDeque<Arc<Entry>>,
     ahead: VecDeque<Arc<Entry>>,
-    extent: Extent,
+    extent: TailBounds,
     size: usize,
     evicted: u64,
     readers: Readers,
@@ -42,7 +42,7 @@ struct State {
 
 /// The tail's bounds at one moment. None of them ever falls.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub(crate) struct Extent {
+pub(crate) struct TailBounds {
     /// Nothing at or below this is held.
     pub start: Position,
     /// Nothing between `start` and this is missing.
@@ -69,12 +69,12 @@ fn above(part: &VecDeque<Arc<Entry>>, after: Position) -> Iter<'_, Arc<Entry>> {
 
 impl Tail {
     pub fn new(end: Position, capacity: usize) -> Self {
-        let extent = Extent { start: end, through: end, last: end, floor: end };
-        let state = State { extent, ..State::default() };
+        let extent = TailBounds { start: end, through: end, last: end, floor: end };
+        let state = TailState { extent, ..TailState::default() };
         Self { state: Mutex::new(state), grew: Notify::new(), capacity }
     }
 
-    pub fn extent(&self) -> Extent {
+    pub fn extent(&self) -> TailBounds {
         self.state.lock().extent
     }
 
@@ -119,7 +119,7 @@ impl Tail {
 
     /// Starts again at `position`. Readers that are behind it go on from the store.
     pub(super) fn skip_to(&self, position: Position) {
-        self.grow(false, |State { followed, ahead, extent, size, evicted, .. }| {
+        self.grow(false, |TailState { followed, ahead, extent, size, evicted, .. }| {
             for part in [followed, ahead] {
                 while let Some(entry) = part.pop_front_if(|entry| entry.position() <= position) {
                     (*size, *evicted) = (*size - entry.size, *evicted + 1);
@@ -132,7 +132,7 @@ impl Tail {
     }
 
     /// A node that is not `alone` keeps all that fits, since watchers check their guesses on it.
-    fn grow(&self, alone: bool, add: impl FnOnce(&mut State)) {
+    fn grow(&self, alone: bool, add: impl FnOnce(&mut TailState)) {
         // Freed outside the lock.
         let mut evicted = Vec::new();
         {
@@ -183,7 +183,7 @@ impl Tail {
     }
 
     /// Waits until `is_met` holds.
-    pub async fn until(&self, is_met: impl Fn(Extent) -> bool) {
+    pub async fn until(&self, is_met: impl Fn(TailBounds) -> bool) {
         loop {
             let grew = self.grew.notified();
             if is_met(self.extent()) {
@@ -213,7 +213,7 @@ impl Tail {
     }
 
     /// The extent, with the followed commits above one position and those ahead above another.
-    pub fn since(&self, followed: Position, ahead: Position) -> (Extent, Vec<Arc<Entry>>) {
+    pub fn since(&self, followed: Position, ahead: Position) -> (TailBounds, Vec<Arc<Entry>>) {
         let state = self.state.lock();
         let entries = above(&state.followed, followed).chain(above(&state.ahead, ahead));
         (state.extent, entries.cloned().collect())

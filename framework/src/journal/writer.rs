@@ -8,7 +8,7 @@ use metrics::{counter, histogram};
 use tokio::sync::mpsc::UnboundedReceiver;
 
 use super::Node;
-use super::appends::{AnyAppend, Entries, Events};
+use super::appends::{AnyAppend, DecodedCommits, Entries};
 use crate::store::{Append, AtomicAppend, Journal, Outcome, StoreError, StoreErrorKind};
 
 const MOST_APPENDS: usize = 4096;
@@ -27,7 +27,7 @@ pub(crate) enum Settled {
 }
 
 /// Is told what became of an append.
-pub(crate) trait Listener: Send + Sync {
+pub(crate) trait AppendListener: Send + Sync {
     fn settled(&self, settled: Settled);
 }
 
@@ -35,25 +35,25 @@ pub(crate) trait Listener: Send + Sync {
 pub(crate) struct Write<A = Append> {
     pub append: A,
     /// The events of each commit.
-    pub decoded: Events,
+    pub decoded: DecodedCommits,
     pub size: usize,
 }
 
 pub(super) struct Submission {
     pub write: Write<AnyAppend>,
-    pub listener: Arc<dyn Listener>,
+    pub listener: Arc<dyn AppendListener>,
 }
 
 #[derive(Default)]
-struct Group {
+struct AppendGroup {
     appends: Vec<Append>,
     /// Once a group has an atomic append, all its appends are here, so that they share one sync.
     atomic: Vec<AtomicAppend>,
-    listeners: Vec<(Arc<dyn Listener>, Events)>,
+    listeners: Vec<(Arc<dyn AppendListener>, DecodedCommits)>,
     outcomes: Vec<Outcome>,
 }
 
-impl Group {
+impl AppendGroup {
     fn fill(&mut self, first: Submission, waiting: &mut UnboundedReceiver<Submission>) {
         let (mut next, mut size) = (Some(first), 0);
         while let Some(Submission { write, listener }) = next.take() {
@@ -90,7 +90,7 @@ impl Group {
 }
 
 pub(super) async fn run(node: Arc<Node>, mut submissions: UnboundedReceiver<Submission>) {
-    let (mut next, mut completed) = (Group::default(), Group::default());
+    let (mut next, mut completed) = (AppendGroup::default(), AppendGroup::default());
     let (sizes, times) =
         (histogram!("evenfold_group_commits"), histogram!("evenfold_group_seconds"));
     let commits = counter!("evenfold_commits_total");
@@ -123,7 +123,10 @@ pub(super) async fn run(node: Arc<Node>, mut submissions: UnboundedReceiver<Subm
 }
 
 /// Tells a group's entities what became of their appends, and leaves the group empty.
-fn report(node: &Arc<Node>, Group { appends, atomic, listeners, outcomes }: &mut Group) {
+fn report(
+    node: &Arc<Node>,
+    AppendGroup { appends, atomic, listeners, outcomes }: &mut AppendGroup,
+) {
     if listeners.is_empty() {
         return;
     }

@@ -10,8 +10,8 @@ use foldhash::HashSet;
 use futures::future::BoxFuture;
 use tokio::task::spawn_blocking;
 
-use super::erasures::{Erasure, Progress};
-use super::file::{KeysFile, KeysWriter, Records};
+use super::erasures::{Erasure, ErasureCursor};
+use super::file::{KeysFile, KeysWriter, VaultRecords};
 use super::records::{ALIAS_OF_VALUE, IDENTITY, KEY, PROGRESS, VALUE_OF_ALIAS};
 use super::records::{KeyRecord, decode};
 use super::{MasterKeys, OpenVault};
@@ -108,7 +108,7 @@ impl KeysFile {
         let mut count = 0;
         for batch in self.records.chunks(BATCH) {
             let wanted = batch.iter().filter(|(name, it)| is_copied(name) && !is_dropped(name, it));
-            let wanted: Records = wanted.cloned().collect();
+            let wanted: VaultRecords = wanted.cloned().collect();
             let aliases = wanted.iter().filter(|(name, _)| name[0] == ALIAS_OF_VALUE);
             let ways_back =
                 aliases.map(|(name, alias)| (vault.name(VALUE_OF_ALIAS, &[alias]), name.to_vec()));
@@ -144,7 +144,7 @@ impl OpenVault {
     }
 
     async fn dropped_aliases(&self) -> Result<HashSet<Box<[u8]>>, StoreError> {
-        let (mut reached, mut dropped) = (Progress::default(), HashSet::default());
+        let (mut reached, mut dropped) = (ErasureCursor::default(), HashSet::default());
         while let Some(erasures) = self.next_erasures(&mut reached).await? {
             for erasure in erasures {
                 if let Erasure::AliasesDropped { aliases, .. } = erasure {
@@ -156,7 +156,7 @@ impl OpenVault {
     }
 
     /// Writes and counts the records that the vault lacks, or has in an earlier state.
-    async fn merge(&self, records: Records) -> Result<u64, StoreError> {
+    async fn merge(&self, records: VaultRecords) -> Result<u64, StoreError> {
         let (mut waiting, mut count) = (BTreeMap::<VaultName, Vec<u8>>::new(), 0);
         for (name, new) in records {
             if waiting.get(&name).map_or(Ok(true), |old| supersedes(&name, &new, old))? {

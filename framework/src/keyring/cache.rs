@@ -28,7 +28,7 @@ impl LeaseStart {
     }
 }
 
-pub(super) struct Cache {
+pub(super) struct SubjectKeyCache {
     /// Oldest first.
     keys: LinkedHashMap<KeyName, Arc<SubjectKey>>,
     pub needs_lease: bool,
@@ -36,7 +36,7 @@ pub(super) struct Cache {
     is_renewing: bool,
 }
 
-impl Cache {
+impl SubjectKeyCache {
     pub fn new(needs_lease: bool) -> Self {
         Self { keys: LinkedHashMap::new(), needs_lease, lease: None, is_renewing: false }
     }

@@ -60,24 +60,24 @@ impl Evolve for Erasures {
     fn evolve(&mut self, _: &Erasure) {}
 }
 
-pub(crate) struct Record(pub Erasure);
+pub(crate) struct RecordErasure(pub Erasure);
 
-impl Decide<Record> for Erasures {
+impl Decide<RecordErasure> for Erasures {
     type Reply = ();
 
-    fn decide(&self, Record(erasure): &Record, _: &Context<Self>) -> Decision<Self> {
+    fn decide(&self, RecordErasure(erasure): &RecordErasure, _: &Context<Self>) -> Decision<Self> {
         Ok(emit(erasure.clone()))
     }
 }
 
 /// A commit of [`Erasures`]. The id tells whether a restored or imported journal still has it there.
 #[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
-pub(super) struct Progress {
+pub(super) struct ErasureCursor {
     pub position: Position,
     commit: Option<CommitId>,
 }
 
-impl Progress {
+impl ErasureCursor {
     pub fn decode(record: Option<&[u8]>) -> Result<Self, StoreError> {
         record.map_or(Ok(Self::default()), decode)
     }
@@ -88,8 +88,8 @@ impl OpenVault {
         Ok(self.store.journal.head(&Erasures::key()).await?.position)
     }
 
-    pub(super) async fn journal_has(&self, progress: Progress) -> Result<bool, StoreError> {
-        let Progress { position, commit: Some(id) } = progress else { return Ok(true) };
+    pub(super) async fn journal_has(&self, progress: ErasureCursor) -> Result<bool, StoreError> {
+        let ErasureCursor { position, commit: Some(id) } = progress else { return Ok(true) };
         let found = commit_at(&*self.store.journal, position).await?;
         Ok(found.is_some_and(|stored| stored.commit.id == id))
     }
@@ -97,11 +97,11 @@ impl OpenVault {
     /// The next page of erasures, unless there are no more.
     pub(super) async fn next_erasures(
         &self,
-        reached: &mut Progress,
+        reached: &mut ErasureCursor,
     ) -> Result<Option<Vec<Erasure>>, StoreError> {
         let page = self.store.journal.history(&Erasures::key(), reached.position).await?;
         let Some(last) = page.last() else { return Ok(None) };
-        *reached = Progress { position: last.position, commit: Some(last.commit.id) };
+        *reached = ErasureCursor { position: last.position, commit: Some(last.commit.id) };
         let mut erasures = Vec::new();
         for entry in page.into_iter().map(Entry::read) {
             let events = entry.events::<Erasures>();
@@ -113,11 +113,11 @@ impl OpenVault {
 
     /// Destroys what the journal says has been erased, and gives how far that now holds. Any number
     /// of nodes may do this at once.
-    pub(super) async fn apply_erasures(&self) -> Result<Progress, StoreError> {
+    pub(super) async fn apply_erasures(&self) -> Result<ErasureCursor, StoreError> {
         let seen = self.get_one(PROGRESS).await?;
-        let stored = Progress::decode(seen.as_deref())?;
+        let stored = ErasureCursor::decode(seen.as_deref())?;
         let mut reached =
-            if self.journal_has(stored).await? { stored } else { Progress::default() };
+            if self.journal_has(stored).await? { stored } else { ErasureCursor::default() };
         while let Some(erasures) = self.next_erasures(&mut reached).await? {
             let (mut keys, mut dropped) = (HashMap::<KeyName, u16>::default(), Vec::new());
             for erasure in erasures {

@@ -12,30 +12,30 @@ use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot, watch};
 
 use super::OpenVault;
-use super::cache::{Cache, LeaseStart};
-use super::erasures::{Erasure, Progress};
+use super::cache::{LeaseStart, SubjectKeyCache};
+use super::erasures::{Erasure, ErasureCursor};
 use super::records::{PROGRESS, key_record};
-use crate::domain::personal::{KeyName, Keys, SubjectKey};
+use crate::domain::personal::{KeyName, SubjectKey, SubjectKeys};
 use crate::store::{StoreError, Swap, VaultChange};
 
 const MOST_REQUESTS: usize = 4096;
 /// How often a node with open watches looks for other nodes' erasures.
 const POLL: Duration = Duration::from_millis(500);
 
-pub(super) struct Request {
-    pub wanted: Vec<(KeyName, Wanted)>,
-    pub reply: Option<oneshot::Sender<Result<Keys, StoreError>>>,
+pub(super) struct KeyRequest {
+    pub wanted: Vec<(KeyName, KeyPurpose)>,
+    pub reply: Option<oneshot::Sender<Result<SubjectKeys, StoreError>>>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Wanted {
+pub(super) enum KeyPurpose {
     /// For a value of this generation.
     ToOpen(u16),
     /// It is made if the subject has never had one.
     ToSeal,
 }
 
-impl Wanted {
+impl KeyPurpose {
     /// An erased subject may have been readmitted since, so the cache cannot refuse a write.
     fn is_met_by(self, key: &SubjectKey) -> bool {
         match self {
@@ -46,26 +46,26 @@ impl Wanted {
 }
 
 /// One key that cannot be had fails only those who want it.
-type Results = HashMap<KeyName, Result<Arc<SubjectKey>, StoreError>>;
+type KeyResults = HashMap<KeyName, Result<Arc<SubjectKey>, StoreError>>;
 
 pub(super) struct Fetcher {
     vault: Arc<OpenVault>,
-    cache: Arc<Mutex<Cache>>,
+    cache: Arc<Mutex<SubjectKeyCache>>,
     revocations: watch::Sender<()>,
     /// The erasures up to here have been applied to the vault and to the cache.
-    seen: Progress,
+    seen: ErasureCursor,
 }
 
 impl Fetcher {
     pub fn new(
         vault: Arc<OpenVault>,
-        cache: Arc<Mutex<Cache>>,
+        cache: Arc<Mutex<SubjectKeyCache>>,
         revocations: watch::Sender<()>,
     ) -> Self {
         Self { seen: vault.progress_at_opening, vault, cache, revocations }
     }
 
-    pub async fn run(mut self, mut inbox: mpsc::UnboundedReceiver<Request>) {
+    pub async fn run(mut self, mut inbox: mpsc::UnboundedReceiver<KeyRequest>) {
         let (mut requests, is_shared) = (Vec::new(), self.cache.lock().needs_lease);
         loop {
             tokio::select! {
@@ -78,7 +78,7 @@ impl Fetcher {
             }
             requests.retain(|request| !request.reply.as_ref().is_some_and(|it| it.is_closed()));
             let results = self.serve(&requests).await;
-            for Request { wanted, reply } in requests.drain(..) {
+            for KeyRequest { wanted, reply } in requests.drain(..) {
                 let keys = results.as_ref().map_err(Clone::clone).and_then(|results| {
                     let found = wanted.iter().filter_map(|(name, _)| results.get_key_value(name));
                     found.map(|(name, key)| Ok((*name, key.clone()?))).collect()
@@ -90,8 +90,8 @@ impl Fetcher {
         }
     }
 
-    async fn serve(&mut self, requests: &[Request]) -> Result<Results, StoreError> {
-        let (began, mut wanted) = (LeaseStart::now(), HashMap::<KeyName, Wanted>::default());
+    async fn serve(&mut self, requests: &[KeyRequest]) -> Result<KeyResults, StoreError> {
+        let (began, mut wanted) = (LeaseStart::now(), HashMap::<KeyName, KeyPurpose>::default());
         for &(name, how) in requests.iter().flat_map(|request| &request.wanted) {
             wanted.entry(name).and_modify(|known| *known = how.max(*known)).or_insert(how);
         }
@@ -112,8 +112,9 @@ impl Fetcher {
         Ok(results)
     }
 
-    fn in_cache(&self, wanted: &HashMap<KeyName, Wanted>) -> (Results, Vec<KeyName>) {
-        let (cache, mut results, mut missing) = (self.cache.lock(), Results::default(), Vec::new());
+    fn in_cache(&self, wanted: &HashMap<KeyName, KeyPurpose>) -> (KeyResults, Vec<KeyName>) {
+        let (cache, mut results, mut missing) =
+            (self.cache.lock(), KeyResults::default(), Vec::new());
         for (name, how) in wanted {
             match cache.get(name).filter(|key| how.is_met_by(key)) {
                 Some(key) => drop(results.insert(*name, Ok(key.clone()))),
@@ -127,13 +128,13 @@ impl Fetcher {
     async fn read(
         &self,
         names: &[KeyName],
-    ) -> Result<(Progress, Vec<Option<Vec<u8>>>), StoreError> {
+    ) -> Result<(ErasureCursor, Vec<Option<Vec<u8>>>), StoreError> {
         if names.is_empty() {
             return Ok((self.seen, Vec::new()));
         }
         let names: Vec<_> = names.iter().map(key_record).chain([PROGRESS]).collect();
         let mut records = self.vault.get(&names).await?;
-        Ok((Progress::decode(records.pop().flatten().as_deref())?, records))
+        Ok((ErasureCursor::decode(records.pop().flatten().as_deref())?, records))
     }
 
     /// Caches the keys that were read, and makes those that are needed. Gives the names of those
@@ -141,8 +142,8 @@ impl Fetcher {
     async fn take(
         &self,
         records: impl Iterator<Item = (KeyName, Option<Vec<u8>>)>,
-        wanted: &HashMap<KeyName, Wanted>,
-        results: &mut Results,
+        wanted: &HashMap<KeyName, KeyPurpose>,
+        results: &mut KeyResults,
     ) -> Result<Vec<KeyName>, StoreError> {
         let mut keep = |name, key: Result<SubjectKey, _>| {
             let key = key.map(Arc::new).inspect(|key| self.cache.lock().insert(key.clone()));
@@ -152,7 +153,7 @@ impl Fetcher {
         for (name, record) in records {
             match record {
                 Some(record) => keep(name, self.vault.read_key(name, &record)),
-                None if wanted[&name] == Wanted::ToSeal => {
+                None if wanted[&name] == KeyPurpose::ToSeal => {
                     let (key, record) = self.vault.new_key(name, 1)?;
                     changes.push(VaultChange::new(key_record(&name), None, Some(record)));
                     new.push(key);

@@ -21,7 +21,7 @@ use crate::store::{StoreError, StoreErrorKind, VaultChange, VaultName};
 const FORMAT: &str = "1";
 const LONGEST_LINE: u64 = 1024;
 
-pub(super) type Records = Vec<(VaultName, Vec<u8>)>;
+pub(super) type VaultRecords = Vec<(VaultName, Vec<u8>)>;
 
 fn failed(doing: &str, path: &Path, error: io::Error) -> StoreError {
     let kind = match error.kind() {
@@ -59,7 +59,7 @@ impl KeysWriter {
         create().map_err(|error| failed("write", path, error))
     }
 
-    pub fn write(mut self, records: Records) -> Result<Self, StoreError> {
+    pub fn write(mut self, records: VaultRecords) -> Result<Self, StoreError> {
         for (name, value) in records {
             writeln!(self.draft, "{} {}", hex::encode(name), hex::encode(&value))
                 .map_err(|error| failed("write", &self.path, error))?;
@@ -88,14 +88,14 @@ impl KeysWriter {
 pub(crate) struct KeysFile {
     pub vault: Vec<u8>,
     /// A name may be there twice, if its record changed while the vault was listed.
-    pub(super) records: Records,
+    pub(super) records: VaultRecords,
 }
 
 impl KeysFile {
     /// A fault in the file is [`StoreErrorKind::Damaged`]. No message quotes the file.
     pub fn read(path: &Path) -> Result<Self, StoreError> {
         let input = File::open(path).map_err(|error| failed("read", path, error))?;
-        let mut lines = Lines { path, input: BufReader::new(input), number: 0 };
+        let mut lines = KeysFileLines { path, input: BufReader::new(input), number: 0 };
         let header = lines.next()?.unwrap_or_default();
         let vault = match words(&header)[..] {
             ["evenfold", "keys", FORMAT, vault] => hex::decode(vault).ok(),
@@ -106,7 +106,7 @@ impl KeysFile {
         };
         let vault = vault.ok_or_else(|| lines.bad("`evenfold keys export` did not write this"))?;
 
-        let (mut records, mut check) = (Records::new(), Hasher::new());
+        let (mut records, mut check) = (VaultRecords::new(), Hasher::new());
         check.update(&vault);
         let promised = loop {
             let line = lines.next()?;
@@ -140,13 +140,13 @@ fn record(name: &str, value: &str) -> Option<(VaultName, Vec<u8>)> {
     Some((hex::decode(name).ok()?.try_into().ok()?, value))
 }
 
-struct Lines<'a> {
+struct KeysFileLines<'a> {
     path: &'a Path,
     input: BufReader<File>,
     number: u64,
 }
 
-impl Lines<'_> {
+impl KeysFileLines<'_> {
     /// The next line that is not blank.
     fn next(&mut self) -> Result<Option<String>, StoreError> {
         loop {

@@ -25,10 +25,10 @@ use tokio::sync::{mpsc, oneshot, watch};
 
 #[cfg(feature = "cli")]
 pub(crate) use self::backup::vault_id;
-use self::cache::{Cache, LEASE};
-pub(crate) use self::erasures::Record as RecordErasure;
+use self::cache::{LEASE, SubjectKeyCache};
+pub(crate) use self::erasures::RecordErasure;
 pub use self::erasures::{Erasure, Erasures};
-use self::fetcher::{Fetcher, Request, Wanted};
+use self::fetcher::{Fetcher, KeyPurpose, KeyRequest};
 #[cfg(feature = "cli")]
 pub(crate) use self::file::KeysFile;
 pub use self::master::MasterKey;
@@ -36,15 +36,15 @@ pub(crate) use self::master::MasterKeys;
 pub(crate) use self::records::OpenVault;
 use crate::base::{Obstacle, deadline_after};
 use crate::domain::personal::scope::{FetchedKeys, KeyCache};
-use crate::domain::personal::{KeyName, Keys, Sealed, SubjectKey};
+use crate::domain::personal::{KeyName, Sealed, SubjectKey, SubjectKeys};
 use crate::journal::Node;
 use crate::store::Sharing;
 
 pub(crate) struct Keyring {
     pub node: Arc<Node>,
     pub vault: Arc<OpenVault>,
-    cache: Arc<Mutex<Cache>>,
-    requests: mpsc::UnboundedSender<Request>,
+    cache: Arc<Mutex<SubjectKeyCache>>,
+    requests: mpsc::UnboundedSender<KeyRequest>,
     /// Changes when keys have been revoked. While it has receivers, the node looks for erasures.
     revocations: watch::Sender<()>,
 }
@@ -52,7 +52,8 @@ pub(crate) struct Keyring {
 impl Keyring {
     pub fn start(node: &Arc<Node>, vault: OpenVault) -> Arc<Self> {
         let (vault, (requests, inbox)) = (Arc::new(vault), mpsc::unbounded_channel());
-        let cache = Arc::new(Mutex::new(Cache::new(node.store.sharing != Sharing::Exclusive)));
+        let cache =
+            Arc::new(Mutex::new(SubjectKeyCache::new(node.store.sharing != Sharing::Exclusive)));
         let revocations = watch::Sender::new(());
         let fetcher = Fetcher::new(vault.clone(), cache.clone(), revocations.clone());
         node.tasks.spawn(fetcher.run(inbox));
@@ -62,7 +63,8 @@ impl Keyring {
     /// The keys with which to seal these subjects' values. A new subject's key is durable first.
     pub async fn for_sealing(&self, subjects: Vec<SmolStr>) -> Result<FetchedKeys, Obstacle> {
         let names: Vec<_> = subjects.iter().map(|subject| self.vault.key_name(subject)).collect();
-        let keys = self.fetch(names.iter().map(|name| (*name, Wanted::ToSeal)).collect()).await?;
+        let keys =
+            self.fetch(names.iter().map(|name| (*name, KeyPurpose::ToSeal)).collect()).await?;
         let with_key = |(subject, name)| Some((subject, keys.get(name)?.clone()));
         Ok(subjects.into_iter().zip(&names).filter_map(with_key).collect())
     }
@@ -71,8 +73,8 @@ impl Keyring {
     pub fn for_opening<'a>(
         &self,
         values: impl Iterator<Item = &'a Sealed>,
-    ) -> impl Future<Output = Result<Keys, Obstacle>> {
-        let wanted = |(name, generation)| (name, Wanted::ToOpen(generation));
+    ) -> impl Future<Output = Result<SubjectKeys, Obstacle>> {
+        let wanted = |(name, generation)| (name, KeyPurpose::ToOpen(generation));
         self.fetch(values.filter_map(Sealed::key).map(wanted).collect())
     }
 
@@ -82,7 +84,7 @@ impl Keyring {
     }
 
     /// Whether an erasure of one of these keys may have returned, on any node.
-    pub async fn has_revoked(&self, keys: &Keys) -> Result<bool, Obstacle> {
+    pub async fn has_revoked(&self, keys: &SubjectKeys) -> Result<bool, Obstacle> {
         let deadline = deadline_after(self.node.settings.timeout);
         // The lease comes first, because keys are revoked before it is renewed.
         while !self.cache.lock().is_leased() {
@@ -103,9 +105,9 @@ impl Keyring {
         self.revocations.subscribe()
     }
 
-    async fn fetch(&self, wanted: Vec<(KeyName, Wanted)>) -> Result<Keys, Obstacle> {
+    async fn fetch(&self, wanted: Vec<(KeyName, KeyPurpose)>) -> Result<SubjectKeys, Obstacle> {
         let (reply, keys) = oneshot::channel();
-        let _ = self.requests.send(Request { wanted, reply: Some(reply) });
+        let _ = self.requests.send(KeyRequest { wanted, reply: Some(reply) });
         let keys = tokio::time::timeout_at(deadline_after(self.node.settings.timeout), keys).await;
         Ok(keys.map_err(|_| Obstacle::TimedOut)?.map_err(|_| Obstacle::Stopped)??)
     }
@@ -115,7 +117,7 @@ impl KeyCache for Keyring {
     fn key(&self, subject: &str) -> Option<Arc<SubjectKey>> {
         let (name, mut cache) = (self.vault.key_name(subject), self.cache.lock());
         if cache.begins_renewal() {
-            let _ = self.requests.send(Request { wanted: Vec::new(), reply: None });
+            let _ = self.requests.send(KeyRequest { wanted: Vec::new(), reply: None });
         }
         cache.get(&name).filter(|key| key.cipher.is_some() && cache.is_leased()).cloned()
     }

@@ -21,7 +21,7 @@ use sha2::{Digest, Sha256};
 use zeroize::Zeroizing;
 
 use super::MasterKeys;
-use super::erasures::Progress;
+use super::erasures::ErasureCursor;
 use super::master::Wrapped;
 use crate::domain::personal::{Cipher, KeyName, SubjectKey, random};
 use crate::store::{
@@ -73,7 +73,7 @@ pub(crate) struct OpenVault {
     masters: MasterKeys,
     /// `None` without a master key.
     pub(super) secret: Option<Zeroizing<[u8; 32]>>,
-    pub(super) progress_at_opening: Progress,
+    pub(super) progress_at_opening: ErasureCursor,
 }
 
 impl OpenVault {

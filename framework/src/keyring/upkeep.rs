@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
 
-use super::erasures::{Erasure, Progress};
+use super::erasures::{Erasure, ErasureCursor};
 use super::records::{KeyRecord, decode, key_record};
 use super::{MasterKeys, OpenVault, vault_id};
-use crate::domain::personal::{KeyName, Keys};
+use crate::domain::personal::{KeyName, SubjectKeys};
 use crate::store::{Store, StoreError, StoreErrorKind, Swap, VaultChange, mark};
 
 impl OpenVault {
@@ -34,7 +34,7 @@ impl OpenVault {
 
     /// Each subject that the journal has an erasure of, with the last generation that was erased.
     pub async fn erased_subjects(&self) -> Result<BTreeMap<String, u16>, StoreError> {
-        let (mut reached, mut erased) = (Progress::default(), BTreeMap::<_, u16>::new());
+        let (mut reached, mut erased) = (ErasureCursor::default(), BTreeMap::<_, u16>::new());
         while let Some(erasures) = self.next_erasures(&mut reached).await? {
             for erasure in erasures {
                 if let Erasure::Erased { subject, generation } = erasure {
@@ -53,8 +53,9 @@ impl OpenVault {
         &self,
         names: HashSet<KeyName>,
         in_use: &HashMap<KeyName, u16>,
-    ) -> Result<Keys, StoreError> {
-        let (names, mut keys, mut changes) = (Vec::from_iter(names), Keys::default(), Vec::new());
+    ) -> Result<SubjectKeys, StoreError> {
+        let (names, mut keys, mut changes) =
+            (Vec::from_iter(names), SubjectKeys::default(), Vec::new());
         let records = self.get(&Vec::from_iter(names.iter().map(key_record))).await?;
         for (name, record) in names.into_iter().zip(records) {
             let found = record.map(|record| self.read_key(name, &record)).transpose()?;

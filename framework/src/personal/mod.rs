@@ -63,7 +63,7 @@ pub use self::access::Held;
 use self::open::Reopening;
 use crate::base::Error;
 use crate::domain::Invalid;
-use crate::domain::personal::Found;
+use crate::domain::personal::FoundValues;
 pub use crate::domain::personal::{Erased, Opened, Personal};
 use crate::entity::Entities;
 use crate::keyring::Keyring;
@@ -91,7 +91,7 @@ impl PersonalData {
     ///
     /// A value whose key is missing or does not fit is an error, and never [`Erased`].
     pub async fn open<T: Serialize>(&self, value: T) -> Result<Opened<T>, Error> {
-        let (values, _) = self.open_found(Found::inside(&value)?).await?;
+        let (values, _) = self.open_found(FoundValues::inside(&value)?).await?;
         Ok(Opened::new(value, values))
     }
 

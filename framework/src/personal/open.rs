@@ -11,7 +11,7 @@ use tokio::sync::watch;
 
 use super::{Opened, PersonalData};
 use crate::base::{Error, Obstacle};
-use crate::domain::personal::{Found, Keys, Sealed, Values};
+use crate::domain::personal::{FoundValues, OpenedValues, Sealed, SubjectKeys};
 use crate::journal::plain;
 
 /// More values than this are opened off the async workers.
@@ -21,10 +21,13 @@ const RETRY: Duration = Duration::from_secs(1);
 
 impl PersonalData {
     /// Gives the values, and the keys that they rest on.
-    pub(super) fn open_found(&self, found: Found) -> BoxFuture<'_, Result<(Values, Keys), Error>> {
+    pub(super) fn open_found(
+        &self,
+        found: FoundValues,
+    ) -> BoxFuture<'_, Result<(OpenedValues, SubjectKeys), Error>> {
         Box::pin(async move {
             if found.sealed().all(|sealed| sealed.key().is_none()) {
-                return Ok((found.open(&Keys::default())?, Keys::default()));
+                return Ok((found.open(&SubjectKeys::default())?, SubjectKeys::default()));
             }
             let (keyring, found) = (self.keyring()?, Arc::new(found));
             loop {
@@ -78,7 +81,7 @@ pub(super) struct Reopening<T> {
 /// Whether what was last given still holds.
 struct Validity {
     /// The keys with which it was opened, or `None` if that failed.
-    keys: Option<Keys>,
+    keys: Option<SubjectKeys>,
     revocations: Option<watch::Receiver<()>>,
 }
 
@@ -100,7 +103,7 @@ impl<T: Serialize + Clone + Send + 'static> Reopening<T> {
         items: BoxStream<'static, Result<T, Error>>,
     ) -> BoxStream<'static, Result<Opened<T>, Error>> {
         let revocations = personal.keyring().ok().map(|keyring| keyring.revocations());
-        let validity = Validity { keys: Some(Keys::default()), revocations };
+        let validity = Validity { keys: Some(SubjectKeys::default()), revocations };
         let first = Self { personal, items, last: None, validity };
         stream::unfold(first, async |mut this| Some((this.next().await?, this))).fuse().boxed()
     }
@@ -115,13 +118,13 @@ impl<T: Serialize + Clone + Send + 'static> Reopening<T> {
             () = self.validity.ended() => {}
         }
         let item = self.last.clone()?;
-        let opened = match Found::inside(&item) {
+        let opened = match FoundValues::inside(&item) {
             Ok(found) => self.personal.open_found(found).await,
             Err(invalid) => Err(invalid.into()),
         };
         self.validity.keys = match &opened {
             Ok((_, keys)) => Some(keys.clone()),
-            Err(Error::Invalid(_)) => Some(Keys::default()),
+            Err(Error::Invalid(_)) => Some(SubjectKeys::default()),
             Err(_) => None,
         };
         Some(opened.map(|(values, _)| Opened::new(item, values)))

@@ -17,7 +17,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::Processor;
 use crate::domain::{Position, Slices};
-use crate::journal::{Batch, Node};
+use crate::journal::{FeedBatch, Node};
 use crate::store::{CheckpointRequest, CheckpointRequests};
 
 const TICK: Duration = Duration::from_secs(1);
@@ -25,20 +25,20 @@ const TICK: Duration = Duration::from_secs(1);
 const MOST_DEFERRED: usize = 4096;
 const MOST_DEFERRED_BYTES: usize = 4 * 1024 * 1024;
 
-type Wanted = watch::Sender<Position>;
+type WantedPosition = watch::Sender<Position>;
 
 /// One processor's side of the requests.
 pub(super) struct LazyCheckpoints {
     id: u64,
     requests: CheckpointRequests,
     /// The highest position that anyone has waited for.
-    wanted: Arc<Wanted>,
+    wanted: Arc<WantedPosition>,
     /// The highest position that this node has asked the others for.
     sent: AtomicU64,
 }
 
 /// Hands the other nodes' requests to this node's processors.
-struct Router(Mutex<HashMap<u64, Weak<Wanted>>>);
+struct Router(Mutex<HashMap<u64, Weak<WantedPosition>>>);
 
 impl Router {
     fn start(node: &Node, requests: &CheckpointRequests) -> Arc<Self> {
@@ -60,7 +60,7 @@ impl Router {
     }
 }
 
-fn raise(wanted: &Wanted, to: Position) {
+fn raise(wanted: &WantedPosition, to: Position) {
     wanted.send_if_modified(|wanted| std::mem::replace(wanted, to.max(*wanted)) < to);
 }
 
@@ -68,7 +68,7 @@ impl LazyCheckpoints {
     /// `None` if the store cannot carry requests, so that every checkpoint must move at once.
     pub fn new(node: &Node, roster: &str) -> Option<Self> {
         let requests = node.store.checkpoint_requests.clone()?;
-        let (id, wanted) = (xxh3_64(roster.as_bytes()), Arc::<Wanted>::default());
+        let (id, wanted) = (xxh3_64(roster.as_bytes()), Arc::<WantedPosition>::default());
         let router = node.extension(|| Router::start(node, &requests));
         let mut routes = router.0.lock();
         routes.retain(|_, wanted| wanted.strong_count() > 0);
@@ -98,7 +98,7 @@ pub(super) struct Deferred<'a> {
     /// How far the sink has been fed.
     fed: Position,
     /// The batches after that as one, and when it is due.
-    pending: Option<(Batch, Instant)>,
+    pending: Option<(FeedBatch, Instant)>,
     bytes: usize,
 }
 
@@ -108,7 +108,7 @@ impl<'a> Deferred<'a> {
     }
 
     /// Keeps the next batch if it can wait, or else gives it back behind those that were kept.
-    pub fn push(&mut self, mut batch: Batch) -> Option<Batch> {
+    pub fn push(&mut self, mut batch: FeedBatch) -> Option<FeedBatch> {
         self.bytes += batch.entries.iter().map(|entry| entry.size).sum::<usize>();
         let can_wait = self.can_wait(&batch);
         let mut due = None;
@@ -123,11 +123,11 @@ impl<'a> Deferred<'a> {
         Some(self.release(batch))
     }
 
-    pub fn take(&mut self) -> Option<Batch> {
+    pub fn take(&mut self) -> Option<FeedBatch> {
         self.pending.take().map(|(batch, _)| self.release(batch))
     }
 
-    fn release(&mut self, batch: Batch) -> Batch {
+    fn release(&mut self, batch: FeedBatch) -> FeedBatch {
         (self.fed, self.bytes) = (batch.through, 0);
         batch
     }
@@ -142,7 +142,7 @@ impl<'a> Deferred<'a> {
         let _ = timeout_at(*due, is_wanted).await;
     }
 
-    fn can_wait(&self, batch: &Batch) -> bool {
+    fn can_wait(&self, batch: &FeedBatch) -> bool {
         let Processor { node, selection, lazy, .. } = self.processor;
         lazy.is_some()
             // Waiters on a node of the first release cannot ask.

@@ -12,11 +12,11 @@ use crate::store::{StoreError, read_mark};
 
 #[derive(Default, Serialize, Deserialize)]
 pub(super) struct Roster {
-    pub members: BTreeMap<u64, Member>,
+    pub members: BTreeMap<u64, RosterMember>,
 }
 
 #[derive(Default, Serialize, Deserialize)]
-pub(super) struct Member {
+pub(super) struct RosterMember {
     /// Raised each time that it writes the record.
     pub beat: u64,
     pub precedence: Precedence,

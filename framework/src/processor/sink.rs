@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use super::Processor;
 use crate::base::{Error, Failure};
 use crate::domain::Slices;
-use crate::journal::Batch;
+use crate::journal::FeedBatch;
 use crate::store::{Checkpoints, StoreError};
 
 /// Why a sink cannot go on. It is dropped, and a new one starts from the stored checkpoints.
@@ -56,7 +56,7 @@ pub(crate) trait Sink: Send {
     fn checkpoints(&self) -> &Checkpoints;
 
     /// Takes the next batch of commits, skipping what a slice has passed already.
-    async fn take(&mut self, batch: Batch) -> Result<(), SinkError>;
+    async fn take(&mut self, batch: FeedBatch) -> Result<(), SinkError>;
 
     fn has_room(&self) -> bool {
         true

@@ -16,7 +16,7 @@ use super::needs::MOST_BLOCKERS;
 use super::{ClosedEntities, Purger};
 use crate::base::{Backoff, Error, PurgeBlocker};
 use crate::domain::{EntityKey, Position, Slices, Timestamp};
-use crate::journal::{Batch, Pace, Schema, Selection};
+use crate::journal::{FeedBatch, Pace, Schema, Selection};
 use crate::processor::{Plan, Processor, Sink, SinkError, Sinks};
 use crate::store::mark::LEASE;
 use crate::store::{Checkpoints, Sharing};
@@ -54,7 +54,7 @@ pub struct RetentionStatus {
 pub(crate) struct Retention {
     pub processor: Arc<Processor>,
     pub view: Arc<Core>,
-    pub(super) shared: Shared,
+    pub(super) shared: RetentionShared,
 }
 
 impl Retention {
@@ -89,7 +89,7 @@ impl Retention {
         };
         let closed = View::among(std::slice::from_ref(&view));
         let (hurry, purging) = Default::default();
-        let shared = Shared { purger, closed, policies, statuses, hurry, purging };
+        let shared = RetentionShared { purger, closed, policies, statuses, hurry, purging };
         let processor = Processor::start(&node, supervisor, plan, Arc::new(shared.clone()));
         Self { processor, view, shared }
     }
@@ -100,7 +100,7 @@ impl Retention {
 }
 
 #[derive(Clone)]
-pub(super) struct Shared {
+pub(super) struct RetentionShared {
     purger: Arc<Purger>,
     pub closed: View<ClosedEntities>,
     pub policies: Vec<Policy>,
@@ -112,34 +112,34 @@ pub(super) struct Shared {
 }
 
 #[async_trait]
-impl Sinks for Shared {
+impl Sinks for RetentionShared {
     async fn open(&self, processor: Arc<Processor>, _: Slices) -> Result<Box<dyn Sink>, SinkError> {
         // It stores nothing: it looks at the view first, and follows the journal from there.
         let checkpoints = Checkpoints::all(processor.node.store.journal.end().await?);
-        let schedules = self.policies.iter().map(|_| Schedule::new()).collect();
+        let schedules = self.policies.iter().map(|_| PolicySchedule::new()).collect();
         Ok(Box::new(RetentionSink { shared: self.clone(), processor, checkpoints, schedules }))
     }
 }
 
 /// One policy's passes over its closed entities, oldest first.
-struct Schedule {
+struct PolicySchedule {
     /// When, by the app's clock, there is something to purge.
     due: Option<Timestamp>,
     /// No batch begins before this.
     rests_until: Instant,
     backoff: Backoff,
-    pass: Pass,
+    pass: PolicyPass,
 }
 
 #[derive(Default)]
-struct Pass {
+struct PolicyPass {
     next: Option<Cursor>,
     blockers: BTreeSet<PurgeBlocker>,
     error: Option<String>,
     has_purged: bool,
 }
 
-impl Schedule {
+impl PolicySchedule {
     const AT_ONCE: Option<Timestamp> = Some(Timestamp::from_micros(i64::MIN));
 
     fn new() -> Self {
@@ -147,12 +147,12 @@ impl Schedule {
             due: Self::AT_ONCE,
             rests_until: Instant::now(),
             backoff: RETRIES,
-            pass: Pass::default(),
+            pass: PolicyPass::default(),
         }
     }
 
     fn end_pass(&mut self, next_due: Option<Timestamp>, status: &mut RetentionStatus) {
-        let Pass { blockers, error, has_purged, .. } = std::mem::take(&mut self.pass);
+        let PolicyPass { blockers, error, has_purged, .. } = std::mem::take(&mut self.pass);
         let is_complete = blockers.is_empty() && error.is_none();
         if is_complete || has_purged {
             self.backoff = RETRIES;
@@ -164,11 +164,11 @@ impl Schedule {
 }
 
 struct RetentionSink {
-    shared: Shared,
+    shared: RetentionShared,
     processor: Arc<Processor>,
     checkpoints: Checkpoints,
     /// One for each policy.
-    schedules: Vec<Schedule>,
+    schedules: Vec<PolicySchedule>,
 }
 
 #[async_trait]
@@ -177,7 +177,7 @@ impl Sink for RetentionSink {
         &self.checkpoints
     }
 
-    async fn take(&mut self, batch: Batch) -> Result<(), SinkError> {
+    async fn take(&mut self, batch: FeedBatch) -> Result<(), SinkError> {
         for entry in batch.entries.iter().filter(|entry| entry.stored.commit.closes()) {
             for (policy, schedule) in self.shared.policies.iter().zip(&mut self.schedules) {
                 if policy.schema.name == entry.aggregate() {
@@ -193,7 +193,7 @@ impl Sink for RetentionSink {
 
     async fn ready(&mut self) {
         let clock = &self.processor.node.settings.clock;
-        let waits = self.schedules.iter().map(|&Schedule { due, rests_until, .. }| {
+        let waits = self.schedules.iter().map(|&PolicySchedule { due, rests_until, .. }| {
             Box::pin(async move {
                 let Some(due) = due else { return std::future::pending().await };
                 clock.reach(due).await;
@@ -246,13 +246,13 @@ impl Drop for RetentionSink {
     }
 }
 
-impl Shared {
+impl RetentionShared {
     /// Purges what it can of the pass's next page, which includes the commits up to `after`. Gives
     /// the time at which the first entity that is not due will be.
     async fn purge_batch(
         &self,
         index: usize,
-        pass: &mut Pass,
+        pass: &mut PolicyPass,
         now: Timestamp,
         after: Position,
     ) -> Result<Option<Timestamp>, Error> {
@@ -264,7 +264,7 @@ impl Shared {
         let mut next_due = page.items.get(due).map(|item| item.row.at + period);
         // An entity that another clock closed meanwhile may lie before the cursor.
         if !is_first {
-            next_due = Schedule::AT_ONCE;
+            next_due = PolicySchedule::AT_ONCE;
         }
         pass.next = page.next.filter(|_| due == page.items.len());
         page.items.truncate(due);

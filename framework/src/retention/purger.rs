@@ -30,13 +30,13 @@ pub(crate) struct Purger {
     pub(super) handlers: Vec<Arc<Running>>,
     pub(super) reports: Reports,
     /// Held through each purge, so that a note which its holder finds is not one in progress here.
-    pub(super) turn: Mutex<Turn>,
+    pub(super) turn: Mutex<PurgerState>,
     /// Notified when a purge on this node is left unfinished.
     pub(super) failed: Notify,
 }
 
 #[derive(Default)]
-pub(super) struct Turn {
+pub(super) struct PurgerState {
     /// How far each aggregate's tables are known to be durable. A policy's purges lie far behind that.
     rows_synced: HashMap<String, Position>,
 }

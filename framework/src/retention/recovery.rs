@@ -16,7 +16,7 @@ use crate::store::Sharing;
 const PAUSE: Duration = Duration::from_secs(1);
 
 /// An unfinished purge that this node has come across.
-struct Found {
+struct UnfinishedPurge {
     at: Instant,
     /// Its tombstones up to here have been dealt with.
     through: Position,
@@ -48,7 +48,7 @@ impl Purger {
     /// tombstone, and on a shared store that purge's node has a lease's time to finish it itself.
     async fn finish_notes(
         &self,
-        found: &mut HashMap<u64, Found>,
+        found: &mut HashMap<u64, UnfinishedPurge>,
         is_opening: bool,
     ) -> Result<(), Error> {
         let (node, _turn) = (&self.node, self.turn.lock().await);
@@ -56,7 +56,8 @@ impl Purger {
         found.retain(|id, _| notes.iter().any(|note| note.0 == *id));
         let is_exclusive = node.store.sharing == Sharing::Exclusive;
         for (id, after) in notes {
-            let note = found.entry(id).or_insert(Found { at: Instant::now(), through: after });
+            let note =
+                found.entry(id).or_insert(UnfinishedPurge { at: Instant::now(), through: after });
             let age = note.at.elapsed();
             if !(is_opening || is_exclusive || age >= node.settings.lease) {
                 continue;
@@ -71,7 +72,7 @@ impl Purger {
     }
 
     /// Another purge's tombstones may be among them, whose note is no older than this call.
-    async fn remove_behind_tombstones(&self, note: &mut Found) -> Result<(), Error> {
+    async fn remove_behind_tombstones(&self, note: &mut UnfinishedPurge) -> Result<(), Error> {
         let mut scan = JournalScan::to_end(&*self.node.store.journal, note.through).await?;
         let (end, began) = (scan.end, Instant::now());
         while let Some(page) = scan.next_page().await? {

@@ -25,7 +25,7 @@ const PAUSES: (Duration, Duration) = (Duration::from_millis(100), Duration::from
 const FIRST_REPORTS: Duration = Duration::from_secs(1);
 
 /// A number that makes each differ from the last, and the node's tables.
-type Report = (u64, Vec<TableNeed>);
+type NeedsReport = (u64, Vec<TableNeed>);
 
 #[derive(Default)]
 pub(super) struct Reports {
@@ -67,7 +67,7 @@ impl Reports {
             .lock()
             .retain(|mark, (seen, _)| listed.iter().any(|it| (&it.0, &it.1) == (mark, seen)));
         for (mark, value) in listed.into_iter().filter(|(mark, _)| *mark != mark_of(node)) {
-            let (_, tables): Report = read_mark(&mark, &value)?;
+            let (_, tables): NeedsReport = read_mark(&mark, &value)?;
             if tables.iter().all(|table| table.after >= through) {
                 continue;
             }
@@ -130,7 +130,7 @@ impl Purger {
         node.store.rows.sync().await?;
         if *reported != Reported::Withdrawn {
             *reported = Reported::Maybe;
-            let report: Report = (fastrand::u64(..), tables);
+            let report: NeedsReport = (fastrand::u64(..), tables);
             replace(node, Some(&encode_record(&report))).await?;
         }
         Ok(reached.unwrap_or(Position::new(u64::MAX)))

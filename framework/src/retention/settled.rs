@@ -1,6 +1,6 @@
 //! Whether a purge is due or under way, for those who wait until the app has settled.
 
-use super::policy::Shared;
+use super::policy::RetentionShared;
 use super::{ClosedEntities, Policy, Purger, Retention, RetentionStatus};
 use crate::base::Error;
 use crate::domain::{EntityKey, Position};
@@ -13,7 +13,7 @@ impl Retention {
         if let Some(work) = self.view.unfinished_work(end).await? {
             return Ok(Some(work));
         }
-        let Shared { closed, policies, hurry, purging, .. } = &self.shared;
+        let RetentionShared { closed, policies, hurry, purging, .. } = &self.shared;
         let now = self.processor.node.settings.clock.now();
         for (Policy { schema, after }, status) in policies.iter().zip(self.status()) {
             let query = closed.by(ClosedEntities::BY_TIME).prefix((schema.name.to_owned(),));

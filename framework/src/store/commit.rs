@@ -30,9 +30,9 @@ pub struct Commit {
 
 /// `SmallVec` itself would reserve room for as many events as a damaged length claims.
 fn events<'de, D: Deserializer<'de>>(from: D) -> Result<SmallVec<[EventRecord; 1]>, D::Error> {
-    struct Events;
+    struct EventsVisitor;
 
-    impl<'de> Visitor<'de> for Events {
+    impl<'de> Visitor<'de> for EventsVisitor {
         type Value = SmallVec<[EventRecord; 1]>;
 
         fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -49,7 +49,7 @@ fn events<'de, D: Deserializer<'de>>(from: D) -> Result<SmallVec<[EventRecord; 1
         }
     }
 
-    from.deserialize_seq(Events)
+    from.deserialize_seq(EventsVisitor)
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]

@@ -43,6 +43,7 @@ pub(crate) fn strip_checksum(framed: &[u8]) -> Option<&[u8]> {
     (crc32fast::hash(body).to_le_bytes() == *checksum).then_some(body)
 }
 
+/// A record behind its checksum.
 pub(crate) fn encode_checksummed(record: &impl Serialize) -> Vec<u8> {
     add_checksum(&[&encode_record(record)])
 }

@@ -23,7 +23,7 @@ const FJALL: &str = "fjall:";
 /// | `nats://…` | NATS JetStream (feature `nats`) |
 #[derive(Clone)]
 pub struct Location {
-    place: Place,
+    place: LocationKind,
     create: bool,
     #[cfg_attr(not(feature = "postgres"), allow(dead_code))]
     password: Option<Password>,
@@ -33,7 +33,7 @@ pub(super) type Password =
     Arc<dyn Fn() -> BoxFuture<'static, Result<String, StoreError>> + Send + Sync>;
 
 #[derive(Clone)]
-enum Place {
+enum LocationKind {
     Text(String),
     Folder(PathBuf),
     Open(Store),
@@ -60,14 +60,14 @@ impl Location {
 
     /// Whether whoever made this location, and not its user, has the store to close.
     pub(crate) fn is_lent(&self) -> bool {
-        matches!(&self.place, Place::Open(store) if store.sharing != super::Sharing::Exclusive)
+        matches!(&self.place, LocationKind::Open(store) if store.sharing != super::Sharing::Exclusive)
     }
 
     /// Refuses a mistyped address, as opening would, but without touching anything.
     #[cfg(feature = "cli")]
     pub(crate) fn check(&self) -> Result<(), StoreError> {
         match &self.place {
-            Place::Text(text) if scheme(text).is_none() => {
+            LocationKind::Text(text) if scheme(text).is_none() => {
                 as_folder(text.strip_prefix(FJALL).unwrap_or(text)).map(drop)
             }
             _ => Ok(()),
@@ -77,13 +77,15 @@ impl Location {
     /// Opens the store for someone who must change nothing in it.
     pub(crate) async fn inspect(self) -> Result<Inspection, StoreError> {
         let folder = match self.place {
-            Place::Open(store) => return Ok(Inspection { store, is_lent: true, copy: None }),
-            Place::Folder(path) => path,
-            Place::Text(text) if scheme(&text).is_none() && text != "memory:" => {
+            LocationKind::Open(store) => {
+                return Ok(Inspection { store, is_lent: true, copy: None });
+            }
+            LocationKind::Folder(path) => path,
+            LocationKind::Text(text) if scheme(&text).is_none() && text != "memory:" => {
                 as_folder(text.strip_prefix(FJALL).unwrap_or(&text))?.to_owned()
             }
-            Place::Text(text) => {
-                let (place, password) = (Place::Text(without_views(&text)), self.password);
+            LocationKind::Text(text) => {
+                let (place, password) = (LocationKind::Text(without_views(&text)), self.password);
                 let store = Self { place, create: false, password }.open().await?;
                 return Ok(Inspection { store, is_lent: false, copy: None });
             }
@@ -96,9 +98,9 @@ impl Location {
     /// Opens the store.
     pub async fn open(self) -> Result<Store, StoreError> {
         let text = match self.place {
-            Place::Open(store) => return Ok(store),
-            Place::Folder(path) => return open_folder(path, None, self.create).await,
-            Place::Text(text) => text,
+            LocationKind::Open(store) => return Ok(store),
+            LocationKind::Folder(path) => return open_folder(path, None, self.create).await,
+            LocationKind::Text(text) => text,
         };
         match scheme(&text) {
             #[cfg(feature = "postgres")]
@@ -198,7 +200,7 @@ macro_rules! locations {
     ($($from:ty => $place:ident,)*) => {$(
         impl From<$from> for Location {
             fn from(place: $from) -> Self {
-                Self { place: Place::$place(place.to_owned().into()), create: true, password: None }
+                Self { place: LocationKind::$place(place.to_owned().into()), create: true, password: None }
             }
         }
     )*};
@@ -218,13 +220,13 @@ locations! {
 impl fmt::Debug for Location {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.place {
-            Place::Text(text) => match scheme(text) {
+            LocationKind::Text(text) => match scheme(text) {
                 Some(scheme) => write!(f, "{scheme}://…"),
                 None if is_address(text) => f.write_str("…"),
                 None => text.fmt(f),
             },
-            Place::Folder(path) => path.fmt(f),
-            Place::Open(store) => store.fmt(f),
+            LocationKind::Folder(path) => path.fmt(f),
+            LocationKind::Open(store) => store.fmt(f),
         }
     }
 }

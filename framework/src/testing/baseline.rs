@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Scenario;
 use super::aggregate::or_panic;
-use super::results::{self, History, Results, Wanted};
+use super::results::{self, EntityCommits, ResultDigest, ResultKind};
 use super::samples::{Sample, histories};
 use crate::app::{Builder, Finding, Reading, Report, changes};
 use crate::domain::Evolve;
@@ -32,27 +32,27 @@ pub struct Baseline {
 
 #[derive(Default, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-struct File {
+struct BaselineFile {
     evenfold_baseline: u32,
     /// By kind and name, such as `view statement`.
-    parts: BTreeMap<String, Kept>,
+    parts: BTreeMap<String, BaselinePart>,
     samples: Vec<Sample>,
 }
 
 #[derive(PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Kept {
+struct BaselinePart {
     shape: Vec<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    results: Option<Results>,
+    results: Option<ResultDigest>,
 }
 
 /// A part of today's program, with what it makes of some samples.
-struct Folding {
+struct FoldedPart {
     key: String,
     shape: Vec<String>,
     /// If it has a cache: its results, and what to say should those have changed.
-    results: Option<(Result<Results, String>, Finding)>,
+    results: Option<(Result<ResultDigest, String>, Finding)>,
 }
 
 fn key(kind: PartKind, name: &str) -> String {
@@ -117,12 +117,14 @@ impl Baseline {
         self.error(io::ErrorKind::InvalidData, reason)
     }
 
-    fn read(&self) -> io::Result<File> {
+    fn read(&self) -> io::Result<BaselineFile> {
         let text = match fs::read_to_string(&self.path) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(File::default()),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {
+                return Ok(BaselineFile::default());
+            }
             read => read.map_err(|error| self.error(error.kind(), error))?,
         };
-        let file = serde_json::from_str::<File>(text.trim_start_matches('\u{feff}'));
+        let file = serde_json::from_str::<BaselineFile>(text.trim_start_matches('\u{feff}'));
         match file.map_err(|error| self.damaged(format_args!("it does not parse: {error}")))? {
             file if file.evenfold_baseline == FORMAT => Ok(file),
             _ => Err(self.damaged("another release of Evenfold wrote it")),
@@ -130,7 +132,7 @@ impl Baseline {
     }
 
     /// The old samples exist nowhere else, so the file is replaced whole or not at all.
-    fn write(&self, file: &File) -> io::Result<()> {
+    fn write(&self, file: &BaselineFile) -> io::Result<()> {
         let path = std::path::absolute(&self.path)?;
         path.parent().map_or(Ok(()), fs::create_dir_all)?;
         let mut draft = path.clone().into_os_string();
@@ -140,7 +142,7 @@ impl Baseline {
     }
 
     /// Gives the file as it should be, if there is no problem and it is not so yet.
-    fn compare(&self) -> io::Result<(Report, Option<File>)> {
+    fn compare(&self) -> io::Result<(Report, Option<BaselineFile>)> {
         self.program.validate().map_err(|why| self.error(io::ErrorKind::InvalidInput, why))?;
         let old = self.read()?;
         let mut samples = old.samples.clone();
@@ -165,25 +167,27 @@ impl Baseline {
             let known = self.fold(&histories[..old.samples.len()]);
             for (known, all) in known.into_iter().zip(self.fold(&histories)) {
                 let kept = old.parts.get(&known.key).filter(|kept| kept.shape == known.shape);
-                if let (Some(Kept { results: Some(before), .. }), Some((Ok(now), finding))) =
+                if let (Some(BaselinePart { results: Some(before), .. }), Some((Ok(now), finding))) =
                     (kept, known.results)
                     && now.differs_from(before)
                 {
                     findings.push(finding);
                 }
                 match all.results.map(|(results, _)| results).transpose() {
-                    Ok(results) => drop(parts.insert(all.key, Kept { shape: all.shape, results })),
+                    Ok(results) => {
+                        drop(parts.insert(all.key, BaselinePart { shape: all.shape, results }))
+                    }
                     Err(reason) => findings.push(Finding::FoldFails { name: all.key, reason }),
                 }
             }
         }
         let report = Report::new(commits, findings);
-        let new = File { evenfold_baseline: FORMAT, parts, samples };
+        let new = BaselineFile { evenfold_baseline: FORMAT, parts, samples };
         let update = (report.is_ok() && new != old).then_some(new);
         Ok((report, update))
     }
 
-    fn changed_shapes(&self, old: &File, found: &[Finding]) -> Vec<Finding> {
+    fn changed_shapes(&self, old: &BaselineFile, found: &[Finding]) -> Vec<Finding> {
         let (parts, mut findings) = (self.program.parts(), Vec::new());
         for part in &parts {
             let before = old.parts.get(&key(part.kind, &part.name)).map(|kept| &*kept.shape);
@@ -210,7 +214,7 @@ impl Baseline {
         findings
     }
 
-    fn fold(&self, histories: &[History]) -> Vec<Folding> {
+    fn fold(&self, histories: &[EntityCommits]) -> Vec<FoldedPart> {
         let stale = |name: &str, results, revision| Finding::RevisionNotRaised {
             name: name.to_owned(),
             results,
@@ -222,7 +226,7 @@ impl Baseline {
                 PartKind::State => {
                     program.schemas().find(|it| it.name == part.name).map(|schema| {
                         let finding = stale(schema.name, "states", "`#[snapshot(revision)]`");
-                        (results::of_entities(schema, Wanted::States, histories), finding)
+                        (results::of_entities(schema, ResultKind::States, histories), finding)
                     })
                 }
                 PartKind::View => {
@@ -239,7 +243,7 @@ impl Baseline {
                 }
                 _ => None,
             };
-            all.push(Folding {
+            all.push(FoldedPart {
                 key: key(part.kind, &part.name),
                 shape: part.outline.lines,
                 results,
@@ -247,8 +251,8 @@ impl Baseline {
         }
         for schema in program.aggregates.iter().map(|found| &found.schema) {
             if schema.tags_revision != 0 {
-                let results = results::of_entities(schema, Wanted::Tags, histories);
-                all.push(Folding {
+                let results = results::of_entities(schema, ResultKind::Tags, histories);
+                all.push(FoldedPart {
                     key: format!("tags {}", schema.name),
                     shape: vec![format!("revision: {}", schema.tags_revision)],
                     results: Some((results, stale(schema.name, "tags", "its `tags_revision`"))),

@@ -15,10 +15,10 @@ use crate::view::{Fold, Folded, Touches};
 const RUNS: usize = 32;
 
 /// One entity's commits.
-pub(super) type History = Vec<Stored>;
+pub(super) type EntityCommits = Vec<Stored>;
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
-pub(super) struct Results {
+pub(super) struct ResultDigest {
     /// It does not depend on the order within any list, set or map.
     content: String,
     /// It does, so there is none if that order changes from run to run.
@@ -26,7 +26,7 @@ pub(super) struct Results {
     bytes: Option<String>,
 }
 
-impl Results {
+impl ResultDigest {
     pub fn differs_from(&self, other: &Self) -> bool {
         self.content != other.content
             || self.bytes.as_ref().zip(other.bytes.as_ref()).is_some_and(|(a, b)| a != b)
@@ -56,7 +56,7 @@ fn text(error: impl ToString) -> String {
     error.to_string()
 }
 
-fn results(fold: impl Fn(&mut Hasher) -> Result<(), String>) -> Result<Results, String> {
+fn results(fold: impl Fn(&mut Hasher) -> Result<(), String>) -> Result<ResultDigest, String> {
     let run = || {
         let mut hasher = Hasher::default();
         fold(&mut hasher).map(|()| hasher)
@@ -72,16 +72,16 @@ fn results(fold: impl Fn(&mut Hasher) -> Result<(), String>) -> Result<Results, 
         is_steady &= again.bytes == first.bytes;
     }
     let hex = |hash: u64| format!("{hash:016x}");
-    Ok(Results { content: hex(first.content), bytes: is_steady.then(|| hex(first.bytes)) })
+    Ok(ResultDigest { content: hex(first.content), bytes: is_steady.then(|| hex(first.bytes)) })
 }
 
 /// Each run decodes its own events, as their sets have an order too.
-fn entries(history: &History) -> Vec<Arc<Entry>> {
+fn entries(history: &EntityCommits) -> Vec<Arc<Entry>> {
     history.iter().cloned().map(Entry::read).collect()
 }
 
 #[derive(Clone, Copy)]
-pub(super) enum Wanted {
+pub(super) enum ResultKind {
     States,
     Tags,
 }
@@ -89,16 +89,16 @@ pub(super) enum Wanted {
 /// Of the state, or of the computed tags, after each of an aggregate's events.
 pub(super) fn of_entities(
     schema: &Schema,
-    wanted: Wanted,
-    histories: &[History],
-) -> Result<Results, String> {
+    wanted: ResultKind,
+    histories: &[EntityCommits],
+) -> Result<ResultDigest, String> {
     let add_entity = |hasher: &mut Hasher, history| {
         let mut state = guarded("default", schema.initial).map_err(text)?;
         for entry in entries(history).iter().filter(|entry| entry.aggregate() == schema.name) {
             for index in 0..entry.event_count() {
                 for part in schema.parts(entry, index).map_err(text)? {
                     (schema.evolve_part)(&mut state, entry, index, part).map_err(text)?;
-                    if let Wanted::Tags = wanted {
+                    if let ResultKind::Tags = wanted {
                         let mut tags = (schema.tags)(&*state, entry, index, part).map_err(text)?;
                         tags.sort();
                         hasher.add(tags.join("\n").as_bytes());
@@ -114,7 +114,7 @@ pub(super) fn of_entities(
 }
 
 /// Of each row that an event touches, with its key and its index entries.
-pub(super) fn of_view(fold: &Fold, histories: &[History]) -> Result<Results, String> {
+pub(super) fn of_view(fold: &Fold, histories: &[EntityCommits]) -> Result<ResultDigest, String> {
     results(|hasher| {
         // Samples may share an entity's id, so the second with an id goes into a second table.
         let (mut uses, mut rows) = (HashMap::new(), BTreeMap::<_, Folded>::new());

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use xxhash_rust::xxh3::xxh3_64_with_seed as hash;
 
-use super::results::History;
+use super::results::EntityCommits;
 use crate::domain::{Codec, Digest, EntityKey, Position};
 use crate::store::{Commit, Stored};
 
@@ -55,7 +55,7 @@ impl Sample {
 }
 
 /// The samples' commits, as if they had been stored one after the other.
-pub(super) fn histories(samples: &[Sample]) -> Result<Vec<History>, String> {
+pub(super) fn histories(samples: &[Sample]) -> Result<Vec<EntityCommits>, String> {
     let (mut histories, mut position) = (Vec::new(), 0);
     for Sample { aggregate, id, commits, .. } in samples {
         let (entity, mut history, mut version) = (EntityKey::new(aggregate, id), Vec::new(), 0);

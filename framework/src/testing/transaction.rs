@@ -6,7 +6,10 @@ use std::any::Any;
 use super::aggregate::{Scenario, Then, or_panic};
 use crate::domain::personal::scope;
 use crate::domain::{Effect, Evolve, Metadata, Timestamp, emit_all};
-use crate::entity::{Effects, Entity, Part, Participants, Parts, Rejected, run_transaction};
+use crate::entity::{
+    Effects, Entity, Participants, Rejected, UntypedParticipant, UntypedParticipants,
+    run_transaction,
+};
 
 /// Runs a transaction's closure on entities with a past, and gives its reply with a [`Then`] for
 /// each of them, or its rejection. Its time and metadata are those of the first.
@@ -46,9 +49,9 @@ pub fn transact<S: Scenarios, Reply>(
     let mut effects: Vec<_> = entities.iter().map(|_| None).collect();
     let mut parts = entities.iter().zip(&mut effects).map(|(past, effects)| {
         let Past { id, state, version, is_closed, .. } = *past;
-        Part { id, state, version, is_closed, effects }
+        UntypedParticipant { id, state, version, is_closed, effects }
     });
-    let parts = Parts::new(&mut parts, &lengths, now, metadata);
+    let parts = UntypedParticipants::new(&mut parts, &lengths, now, metadata);
     let reply = or_panic(run_transaction::<S::Participants, _>(parts, closure))?;
     Ok((reply, given.store(&mut Stores(effects.into_iter()))))
 }

@@ -57,7 +57,7 @@ pub(super) struct Firing {
     is_retry: bool,
 }
 
-pub(super) enum Outcome {
+pub(super) enum FireOutcome {
     Fired,
     /// The entity has no such timer that is due. Either a commit that says so is on its way, or
     /// the clock has been set back, so the timer is kept and tried again.
@@ -73,23 +73,23 @@ pub(super) struct Frontier {
     pub cursor: Option<Cursor>,
 }
 
-struct Timer {
+struct ScheduledTimer {
     due: Timestamp,
-    state: State,
+    state: TimerState,
     attempts: u32,
     backoff: Backoff,
     last_error: Option<String>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum State {
+enum TimerState {
     Waiting,
     InFlight { serial: u64 },
     BackingOff { until: Instant },
 }
 
-pub(super) struct Schedule {
-    timers: HashMap<TimerId, Timer>,
+pub(super) struct TimerSchedule {
+    timers: HashMap<TimerId, ScheduledTimer>,
     /// The timers in each of these two states, in the order in which they are to be fired.
     waiting: BTreeSet<(Timestamp, TimerId)>,
     backing_off: BTreeSet<(Instant, TimerId)>,
@@ -102,7 +102,7 @@ pub(super) struct Schedule {
     serial: u64,
 }
 
-impl Default for Schedule {
+impl Default for TimerSchedule {
     fn default() -> Self {
         Self {
             timers: HashMap::default(),
@@ -117,15 +117,15 @@ impl Default for Schedule {
     }
 }
 
-impl Schedule {
+impl TimerSchedule {
     /// A commit has set a timer for `due`, or else has cancelled or fired it.
     pub fn changed(&mut self, entity: &EntityKey, key: &str, due: Option<Timestamp>) {
         let id = (entity.clone(), key.to_owned());
         if let Some((id, timer)) = self.timers.remove_entry(&id) {
             match timer.state {
-                State::Waiting => drop(self.waiting.remove(&(timer.due, id))),
-                State::BackingOff { until } => drop(self.backing_off.remove(&(until, id))),
-                State::InFlight { .. } => {}
+                TimerState::Waiting => drop(self.waiting.remove(&(timer.due, id))),
+                TimerState::BackingOff { until } => drop(self.backing_off.remove(&(until, id))),
+                TimerState::InFlight { .. } => {}
             }
         }
         let is_held = |due: &Timestamp| match &self.frontier {
@@ -183,19 +183,22 @@ impl Schedule {
         firings
     }
 
-    pub fn completed(&mut self, firing: Firing, outcome: Outcome, now: Instant) {
+    pub fn completed(&mut self, firing: Firing, outcome: FireOutcome, now: Instant) {
         let Firing { id, serial, is_retry } = firing;
         *self.in_flight(is_retry) -= 1;
-        let is_current = |timer: &&mut Timer| timer.state == State::InFlight { serial };
+        let is_current =
+            |timer: &&mut ScheduledTimer| timer.state == TimerState::InFlight { serial };
         let Some(timer) = self.timers.get_mut(&id).filter(is_current) else { return };
         timer.last_error = match outcome {
-            Outcome::Fired => return drop(self.timers.remove(&id)),
-            Outcome::NotDue => None,
-            Outcome::Failed(reason) => Some(reason[..reason.floor_char_boundary(1024)].to_owned()),
+            FireOutcome::Fired => return drop(self.timers.remove(&id)),
+            FireOutcome::NotDue => None,
+            FireOutcome::Failed(reason) => {
+                Some(reason[..reason.floor_char_boundary(1024)].to_owned())
+            }
         };
         if is_retry || self.backing_off.len() + self.retries_in_flight < MOST_BACKING_OFF {
             let until = now + timer.backoff.pause();
-            timer.state = State::BackingOff { until };
+            timer.state = TimerState::BackingOff { until };
             self.backing_off.insert((until, id));
         } else {
             let (_, first) = self.rescan.get_or_insert((now + LONGEST_PAUSE, timer.due));
@@ -226,7 +229,7 @@ impl Schedule {
             failed.truncate(limit);
         }
         failed.sort_unstable_by_key(|&(id, timer)| (timer.due, id));
-        let show = |(id, timer): (&TimerId, &Timer)| BrokenTimer {
+        let show = |(id, timer): (&TimerId, &ScheduledTimer)| BrokenTimer {
             entity: id.0.clone(),
             key: id.1.clone(),
             due: timer.due,
@@ -237,10 +240,12 @@ impl Schedule {
     }
 
     fn insert(&mut self, id: (EntityKey, String), due: Timestamp) {
-        let (id, state) = (Arc::new(id), State::Waiting);
+        let (id, state) = (Arc::new(id), TimerState::Waiting);
         self.waiting.insert((due, id.clone()));
-        self.timers
-            .insert(id, Timer { due, state, attempts: 0, backoff: RETRIES, last_error: None });
+        self.timers.insert(
+            id,
+            ScheduledTimer { due, state, attempts: 0, backoff: RETRIES, last_error: None },
+        );
     }
 
     /// Leaves the waiting timers that are due at or after `due` to the view.
@@ -264,7 +269,7 @@ impl Schedule {
         self.serial += 1;
         *self.in_flight(is_retry) += 1;
         if let Some(timer) = self.timers.get_mut(&id) {
-            timer.state = State::InFlight { serial: self.serial };
+            timer.state = TimerState::InFlight { serial: self.serial };
             timer.attempts = timer.attempts.saturating_add(1);
         }
         Firing { id, serial: self.serial, is_retry }

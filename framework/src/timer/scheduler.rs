@@ -1,4 +1,4 @@
-//! The shards that fire timers. Each drives the [`Schedule`] of one lane.
+//! The shards that fire timers. Each drives the [`TimerSchedule`] of one lane.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,12 +10,12 @@ use tokio::task::{JoinError, JoinSet};
 use tokio::time::{Instant, sleep_until};
 
 use super::pending::{self, Due, LANES, lane_of};
-use super::schedule::{Firing, Frontier, Outcome, PAGE, Schedule};
+use super::schedule::{FireOutcome, Firing, Frontier, PAGE, TimerSchedule};
 use super::{BrokenTimer, PendingTimer};
 use crate::base::{Error, deadline_after, guarded_async};
 use crate::domain::{Slice, Slices, Timestamp};
 use crate::entity::Entities;
-use crate::journal::{Batch, Node, Pace, Schema};
+use crate::journal::{FeedBatch, Node, Pace, Schema};
 use crate::processor::{MOST_LISTED, Plan, Processor, Sink, SinkError, Sinks};
 use crate::store::mark::LEASE;
 use crate::store::{Checkpoints, Sharing, StoreError};
@@ -28,7 +28,7 @@ pub(crate) struct Timers {
 }
 
 /// Each lane's schedule, which is empty unless this node runs the lane.
-type Schedules = Arc<[Mutex<Schedule>; LANES as usize]>;
+type Schedules = Arc<[Mutex<TimerSchedule>; LANES as usize]>;
 
 impl Timers {
     /// Starts the timers of these aggregates.
@@ -122,9 +122,9 @@ struct Lane {
     node: Arc<Node>,
     slices: Slices,
     checkpoints: Checkpoints,
-    firings: JoinSet<(Firing, Outcome)>,
+    firings: JoinSet<(Firing, FireOutcome)>,
     /// The firing whose end woke the shard.
-    joined: Option<Result<(Firing, Outcome), JoinError>>,
+    joined: Option<Result<(Firing, FireOutcome), JoinError>>,
 }
 
 #[async_trait]
@@ -133,7 +133,7 @@ impl Sink for Lane {
         &self.checkpoints
     }
 
-    async fn take(&mut self, batch: Batch) -> Result<(), SinkError> {
+    async fn take(&mut self, batch: FeedBatch) -> Result<(), SinkError> {
         for stored in batch.entries.iter().map(|entry| &entry.stored) {
             let (entity, changes) = (&stored.entity, &stored.commit.timers);
             if !changes.is_empty() && self.slices.contains(Slice::of(&entity.id().to_owned())) {
@@ -183,7 +183,7 @@ impl Lane {
         lane_of(self.slices.start)
     }
 
-    fn schedule(&self) -> &Mutex<Schedule> {
+    fn schedule(&self) -> &Mutex<TimerSchedule> {
         &self.lanes.schedules[usize::from(self.number())]
     }
 
@@ -201,7 +201,7 @@ impl Lane {
 
 impl Drop for Lane {
     fn drop(&mut self) {
-        *self.schedule().lock() = Schedule::default();
+        *self.schedule().lock() = TimerSchedule::default();
     }
 }
 
@@ -209,18 +209,18 @@ async fn fire(
     entities: Arc<Entities>,
     processor: Arc<Processor>,
     firing: Firing,
-) -> (Firing, Outcome) {
+) -> (Firing, FireOutcome) {
     let (entity, key) = &*firing.id;
     let fired = guarded_async("firing", entities.fire(entity, key.clone())).await;
     let outcome = match fired.unwrap_or_else(|panic| Err(panic.into())) {
-        Ok(true) => Outcome::Fired,
-        Ok(false) => Outcome::NotDue,
+        Ok(true) => FireOutcome::Fired,
+        Ok(false) => FireOutcome::NotDue,
         Err(error) => {
             if matches!(&error, Error::Invalid(invalid) if invalid.is_unreadable()) {
                 processor.decline();
             }
             tracing::error!(%entity, key, %error, "a timer did not fire");
-            Outcome::Failed(error.to_string())
+            FireOutcome::Failed(error.to_string())
         }
     };
     (firing, outcome)

@@ -15,13 +15,13 @@ pub(super) struct Chooser {
     shape: Arc<Shape>,
     items: Items,
     shares_rows: bool,
-    phase: Phase,
+    phase: TablePhase,
     /// Tables that are still listed, although their removal has begun.
     removing: Vec<TableId>,
 }
 
 #[derive(Clone, Copy)]
-enum Phase {
+enum TablePhase {
     NoTable,
     Serving(TableId),
     /// A newer table takes over when it reaches `bar`, where the served one stood at the last
@@ -61,7 +61,7 @@ impl Candidate<'_> {
 
 impl Chooser {
     pub fn new(shape: Arc<Shape>, items: Items, shares_rows: bool) -> Self {
-        Self { shape, items, shares_rows, phase: Phase::NoTable, removing: Vec::new() }
+        Self { shape, items, shares_rows, phase: TablePhase::NoTable, removing: Vec::new() }
     }
 
     /// Takes the view's tables as the store lists them now, oldest first.
@@ -91,20 +91,20 @@ impl Chooser {
         &mut self,
         own: &[Candidate<'a>],
     ) -> Option<(Candidate<'a>, Option<Candidate<'a>>)> {
-        let (served, bar) = match std::mem::replace(&mut self.phase, Phase::NoTable) {
-            Phase::NoTable => (None, None),
-            Phase::Serving(serving) => (Some(serving), None),
-            Phase::Rebuilding { serving, bar } => (Some(serving), Some(bar)),
+        let (served, bar) = match std::mem::replace(&mut self.phase, TablePhase::NoTable) {
+            TablePhase::NoTable => (None, None),
+            TablePhase::Serving(serving) => (Some(serving), None),
+            TablePhase::Rebuilding { serving, bar } => (Some(serving), Some(bar)),
         };
         let current = *own.iter().find(|it| Some(it.table.id) == served).or(own.first())?;
         let newest = *own.last()?;
         let has_caught_up =
             newest.is_complete() && newest.reached() >= bar.unwrap_or(current.reached());
         if newest.table.id == current.table.id || has_caught_up || !current.is_complete() {
-            self.phase = Phase::Serving(newest.table.id);
+            self.phase = TablePhase::Serving(newest.table.id);
             return Some((newest, None));
         }
-        self.phase = Phase::Rebuilding { serving: current.table.id, bar: current.reached() };
+        self.phase = TablePhase::Rebuilding { serving: current.table.id, bar: current.reached() };
         Some((current, Some(newest)))
     }
 

@@ -5,7 +5,7 @@ use std::ops::Deref;
 use std::sync::Arc;
 
 use super::Touches;
-use super::row::{self, AnyRow, Decode, Folded, typed_mut};
+use super::row::{self, AnyRow, DecodeRow, Folded, typed_mut};
 use crate::base::Failure;
 use crate::domain::{
     Codec, Evolve, IndexFn, Invalid, Key, OnFailure, Pack, Project, Projection, Sources, Trace,
@@ -43,7 +43,7 @@ pub(crate) struct Declared {
     states: bool,
     codec: Codec,
     on_failure: OnFailure,
-    decode: Decode,
+    decode: DecodeRow,
     pub pack: Pack,
     pub(super) trace: Trace,
     pub(super) key_outline: fn() -> String,
@@ -101,7 +101,7 @@ fn apply<P: Project<A>, A: Evolve>(
 }
 
 /// A stored row starts with its codec, whether it exists, and whether it is incomplete.
-type Header = (Codec, bool, bool);
+type RowHeader = (Codec, bool, bool);
 
 impl Fold {
     pub fn of<P: Projection>() -> Self {
@@ -285,7 +285,7 @@ impl Fold {
             return Ok(None);
         }
         let mut bytes = Vec::with_capacity(64);
-        let header: Header = (self.projection.codec, exists, folded.is_incomplete);
+        let header: RowHeader = (self.projection.codec, exists, folded.is_incomplete);
         encode_record_into(&header, &mut bytes);
         if exists {
             let encoded = guarded("encoding", || folded.row.encode_value(&mut bytes))?;
@@ -297,7 +297,7 @@ impl Fold {
 
     pub fn decode(&self, key: &[u8], stored: Option<&[u8]>) -> Result<Folded, Invalid> {
         let decode = || {
-            let (value, is_incomplete) = match stored.map(decode_record::<Header>).transpose()? {
+            let (value, is_incomplete) = match stored.map(decode_record::<RowHeader>).transpose()? {
                 Some(((codec, exists, is_incomplete), bytes)) => {
                     (exists.then_some((codec, bytes)), is_incomplete)
                 }

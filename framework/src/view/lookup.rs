@@ -8,8 +8,8 @@ use std::sync::Arc;
 use super::Seen;
 use super::core::Core;
 use super::overlay::Taken;
-use super::question::{Answer, Dependencies, Found};
-use super::reader::{Basis, Freshness, Reader};
+use super::question::{Dependencies, Found, ViewAnswer};
+use super::reader::{Basis, Freshness, ViewReader};
 use super::row::Folded;
 use super::tables::{Run, shares_rows};
 use crate::base::{Error, Failure};
@@ -28,14 +28,18 @@ struct PendingCommits {
 }
 
 impl Core {
-    pub(super) async fn look_up(&self, keys: &[Vec<u8>], how: Freshness) -> Result<Answer, Error> {
+    pub(super) async fn look_up(
+        &self,
+        keys: &[Vec<u8>],
+        how: Freshness,
+    ) -> Result<ViewAnswer, Error> {
         let store = &self.node.store.rows;
         if let Some((table, _)) = self.outdated(how)
             && let Some(fetched) = store.get(table, keys).await?
         {
             return self.latest_rows(keys, fetched, PendingCommits::default(), true);
         }
-        let mut reader = Reader::new(self, Some(keys), how);
+        let mut reader = ViewReader::new(self, Some(keys), how);
         loop {
             let run = reader.table().await?;
             let _pin = (!how.is_confirmed && keys.len() > 1).then(|| self.pins.pin(&run));
@@ -76,7 +80,7 @@ impl Core {
         &self,
         keys: &[Vec<u8>],
         run: &Run,
-        reader: &mut Reader<'_>,
+        reader: &mut ViewReader<'_>,
     ) -> Result<PendingCommits, Error> {
         loop {
             {
@@ -102,7 +106,7 @@ impl Core {
         Fetched { checkpoints, rows: stored }: Fetched,
         pending: PendingCommits,
         is_outdated: bool,
-    ) -> Result<Answer, Error> {
+    ) -> Result<ViewAnswer, Error> {
         let (mut rows, mut taken) = (Vec::with_capacity(keys.len()), pending.rows.into_iter());
         let (mut position, mut unconfirmed) = (Position::START, Vec::new());
         for (key, stored) in keys.iter().zip(stored) {
@@ -126,7 +130,7 @@ impl Core {
             value: Found::Rows(rows),
         };
         let basis = Basis { checkpoints, through: pending.through, is_outdated };
-        Ok(Answer { seen, basis, unconfirmed, dependencies: Dependencies::default() })
+        Ok(ViewAnswer { seen, basis, unconfirmed, dependencies: Dependencies::default() })
     }
 
     fn fold_over(

@@ -14,7 +14,7 @@ use super::fold::Fold;
 use super::row::Folded;
 use crate::base::Failure;
 use crate::domain::Position;
-use crate::journal::{Entry, Extent, Tail};
+use crate::journal::{Entry, Tail, TailBounds};
 
 #[derive(Default)]
 pub(super) struct Overlay {
@@ -24,17 +24,17 @@ pub(super) struct Overlay {
     /// The first commit whose rows are unknown, because its events or their keys failed.
     pub unroutable: Option<Failure>,
     /// The tail's extent when it was last indexed.
-    pub extent: Extent,
+    pub extent: TailBounds,
     /// Commits up to here may have been dropped, so a row must have a checkpoint this high.
     pub retired: Position,
 }
 
 /// A commit, and the index of one of its items.
-pub(super) type Step = (Arc<Entry>, usize);
+pub(super) type PendingStep = (Arc<Entry>, usize);
 
 struct RowCommits {
     /// In the journal's order.
-    steps: VecDeque<Step>,
+    steps: VecDeque<PendingStep>,
     /// The row's true value at some position, so that a busy row is not folded again by each read.
     memo: Option<(Position, Arc<Folded>)>,
 }
@@ -43,7 +43,7 @@ struct RowCommits {
 pub(super) struct Taken {
     pub memo: Option<(Position, Arc<Folded>)>,
     /// The steps above the memo.
-    pub steps: Vec<Step>,
+    pub steps: Vec<PendingStep>,
     /// The position of the row's last pending commit.
     pub last: Position,
 }
@@ -97,7 +97,7 @@ impl Overlay {
         }
     }
 
-    fn insert(&mut self, key: &[u8], step: Step) {
+    fn insert(&mut self, key: &[u8], step: PendingStep) {
         let key = self.rows.get_key_value(key).map_or_else(|| key.into(), |(key, _)| key.clone());
         let position = step.0.position();
         self.arrivals.push_back((position, key.clone()));

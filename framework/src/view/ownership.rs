@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::fold::Fold;
-use super::shape::{Description, Example, Origin, Shape};
+use super::shape::{Description, Example, Shape, TableOrigin};
 use crate::domain::{Codec, Digest, Position};
 use crate::journal::Stamp;
 use crate::store::{Hit, Rows, Scan, StoreError, Table, TableId, decode_record};
@@ -69,7 +69,7 @@ impl Ownership {
             let is_own = match found.map(|found| found.origin) {
                 None => false,
                 Some(None) => takes_unstamped && self.reads_alike(rows, fold, table.id).await?,
-                Some(Some(Origin { fingerprint, example, .. })) => {
+                Some(Some(TableOrigin { fingerprint, example, .. })) => {
                     let fits = |Example { key, row }: Example| {
                         matches!(rewrite(fold, &key, &row), Rewritten::Alike)
                     };
@@ -141,7 +141,7 @@ impl Ownership {
             })
         };
         let Stamp { fingerprint, count: shapes, .. } = self.stamp;
-        let origin = Some(Origin { fingerprint, shapes, example: self.example.clone() });
+        let origin = Some(TableOrigin { fingerprint, shapes, example: self.example.clone() });
         let (shape, is_hidden) = ((*self.shape).clone(), listed.iter().any(needs_hiding));
         Description { shape, target, origin, is_hidden }.encode()
     }

@@ -108,7 +108,7 @@ impl PendingRows {
 /// The true value at `through` of every row that a commit above `base` touched. Over any state
 /// of the table whose checkpoints lie between the two, it gives the whole view at `through`.
 #[derive(Default)]
-pub(super) struct Layer {
+pub(super) struct PendingLayer {
     pub table: Option<TableId>,
     pub base: Position,
     pub through: Position,
@@ -120,7 +120,7 @@ pub(super) struct Layer {
     changes: VecDeque<(Position, Arc<[u8]>)>,
 }
 
-impl Layer {
+impl PendingLayer {
     pub fn of(table: TableId) -> Self {
         Self { table: Some(table), ..Self::default() }
     }

@@ -10,11 +10,11 @@ use futures::future::BoxFuture;
 
 use super::core::Core;
 use super::question::{Found, Listed, Question, Total};
-use super::range::{Closure, Filter, Output, RangeQuery};
+use super::range::{Output, QueryClosure, RangeQuery, RowFilter};
 use super::read::{Asked, freshness_options};
 use super::reader::Freshness;
 use super::row::typed;
-use super::search::Search;
+use super::search::WordSearch;
 use super::span::Span;
 use super::{Cursor, Item, Page, Read, Seen, Watch, watch};
 use crate::base::Error;
@@ -111,7 +111,7 @@ impl<P: Projection, K: Key> Query<P, K> {
         F: Fn(T, Item<P>) -> T + Send + Sync + 'static,
     {
         let step = Arc::new(move |total, row| step(total, Item::of(row)));
-        let total = Box::new(Folding { total: Some(start), step });
+        let total = Box::new(QueryFold { total: Some(start), step });
         Read::new(self.draft.finish_with_total(total), self.how, total_of)
     }
 
@@ -145,8 +145,8 @@ pub(super) struct Draft {
     core: Result<Arc<Core>, Invalid>,
     index: Option<&'static str>,
     span: Span,
-    search: Option<Search>,
-    filters: Vec<Closure<Filter>>,
+    search: Option<WordSearch>,
+    filters: Vec<QueryClosure<RowFilter>>,
     cursor: Option<Cursor>,
     limit: Option<usize>,
     scan_limit: usize,
@@ -159,7 +159,7 @@ impl Draft {
     }
 
     pub fn searching(self, text: &str) -> Self {
-        match Search::parse(text) {
+        match WordSearch::parse(text) {
             Ok((search, span)) => Self { search: Some(search), span, ..self },
             Err(invalid) => Self { core: Err(invalid), ..self },
         }
@@ -181,12 +181,12 @@ impl Draft {
         });
     }
 
-    fn add_filter(&mut self, filter: Box<Filter>, type_if_empty: Option<TypeId>) {
-        self.filters.push(Closure::new(filter, type_if_empty));
+    fn add_filter(&mut self, filter: Box<RowFilter>, type_if_empty: Option<TypeId>) {
+        self.filters.push(QueryClosure::new(filter, type_if_empty));
     }
 
     fn finish_with_total(self, total: Box<dyn Total>) -> Asked {
-        self.finish(Output::Total(Closure::new(total, None)))
+        self.finish(Output::Total(QueryClosure::new(total, None)))
     }
 
     fn finish(self, output: Output) -> Asked {
@@ -203,13 +203,13 @@ impl Draft {
     }
 }
 
-struct Folding<T> {
+struct QueryFold<T> {
     /// It is taken out only during a step, and at the end.
     total: Option<T>,
     step: Arc<dyn Fn(T, Listed) -> T + Send + Sync>,
 }
 
-impl<T: Clone + Send + Sync + 'static> Total for Folding<T> {
+impl<T: Clone + Send + Sync + 'static> Total for QueryFold<T> {
     fn add(&mut self, row: Listed) {
         self.total = self.total.take().map(|total| (self.step)(total, row));
     }

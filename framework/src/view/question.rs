@@ -90,7 +90,7 @@ pub(super) fn hash_of(key: &[u8]) -> u64 {
     xxhash_rust::xxh3::xxh3_64(key)
 }
 
-pub(super) struct Answer {
+pub(super) struct ViewAnswer {
     pub seen: Seen<Found>,
     pub basis: Basis,
     /// What the checkpoints must reach for it to be confirmed.
@@ -104,7 +104,7 @@ impl Core {
         &self,
         question: &Question,
         how: Freshness,
-    ) -> Result<Answer, Error> {
+    ) -> Result<ViewAnswer, Error> {
         self.check_running()?;
         let answer = match question {
             Question::Keys(keys) => self.look_up(keys, how).await,

@@ -9,12 +9,12 @@ use tokio::time::timeout;
 
 use super::core::Core;
 use super::fold::Fold;
-use super::question::{Answer, Dependencies, Found, Listed, Total, hash_of};
+use super::question::{Dependencies, Found, Listed, Total, ViewAnswer, hash_of};
 use super::reader::Freshness;
 use super::row::{AnyRow, Folded};
 use super::scan::{Scanned, Scanner};
-use super::search::Search;
-use super::snapshot::Snapshot;
+use super::search::WordSearch;
+use super::snapshot::ViewSnapshot;
 use super::span::Span;
 use super::tables::shares_rows;
 use super::{Cursor, Seen};
@@ -27,24 +27,24 @@ pub(super) struct RangeQuery {
     pub index: Option<&'static str>,
     /// In a search by several words, it is a span of the keys.
     pub span: Span,
-    pub search: Option<Search>,
-    pub filters: Vec<Closure<Filter>>,
+    pub search: Option<WordSearch>,
+    pub filters: Vec<QueryClosure<RowFilter>>,
     pub limit: usize,
     pub scan_limit: usize,
     pub output: Output,
 }
 
-pub(super) type Filter = dyn Fn(&dyn AnyRow) -> bool + Send + Sync;
+pub(super) type RowFilter = dyn Fn(&dyn AnyRow) -> bool + Send + Sync;
 
 #[derive(PartialEq, Eq, Hash)]
 pub(super) enum Output {
     Page,
     Count,
-    Total(Closure<dyn Total>),
+    Total(QueryClosure<dyn Total>),
 }
 
 /// The application's code, which equals other code only where it must do the same.
-pub(super) struct Closure<F: ?Sized> {
+pub(super) struct QueryClosure<F: ?Sized> {
     code: Box<F>,
     identity: Identity,
 }
@@ -56,7 +56,7 @@ enum Identity {
     Serial(u64),
 }
 
-impl<F: ?Sized> Closure<F> {
+impl<F: ?Sized> QueryClosure<F> {
     pub fn new(code: Box<F>, type_if_empty: Option<TypeId>) -> Self {
         static SERIAL: AtomicU64 = AtomicU64::new(0);
         let unique = || Identity::Serial(SERIAL.fetch_add(1, Relaxed));
@@ -64,15 +64,15 @@ impl<F: ?Sized> Closure<F> {
     }
 }
 
-impl<F: ?Sized> PartialEq for Closure<F> {
+impl<F: ?Sized> PartialEq for QueryClosure<F> {
     fn eq(&self, other: &Self) -> bool {
         self.identity == other.identity
     }
 }
 
-impl<F: ?Sized> Eq for Closure<F> {}
+impl<F: ?Sized> Eq for QueryClosure<F> {}
 
-impl<F: ?Sized> Hash for Closure<F> {
+impl<F: ?Sized> Hash for QueryClosure<F> {
     fn hash<H: Hasher>(&self, state: &mut H) {
         self.identity.hash(state);
     }
@@ -87,7 +87,7 @@ impl RangeQuery {
         }
     }
 
-    pub async fn answer(&self, core: &Core, how: Freshness) -> Result<Answer, Error> {
+    pub async fn answer(&self, core: &Core, how: Freshness) -> Result<ViewAnswer, Error> {
         let mut turn = None;
         loop {
             let snapshot = core.snapshot(self.index, how).await?;
@@ -213,7 +213,7 @@ impl<'a> Collector<'a> {
         guarded("a query's filter", || filters.iter().all(|filter| (filter.code)(&*folded.row)))
     }
 
-    fn finish(self, Snapshot { pending, basis, .. }: Snapshot) -> Answer {
+    fn finish(self, ViewSnapshot { pending, basis, .. }: ViewSnapshot) -> ViewAnswer {
         let seen = Seen {
             value: self.found,
             position: basis.checkpoints.highest(Slices::ALL).max(pending.last),
@@ -222,6 +222,6 @@ impl<'a> Collector<'a> {
             outdated: basis.is_outdated,
         };
         let unconfirmed = Vec::from_iter(seen.provisional.then_some((Slices::ALL, seen.position)));
-        Answer { seen, basis, unconfirmed, dependencies: self.dependencies }
+        ViewAnswer { seen, basis, unconfirmed, dependencies: self.dependencies }
     }
 }

@@ -10,7 +10,7 @@ use super::shape::Shape;
 use super::tables::{Create, Run};
 use crate::base::{Backoff, Error, Obstacle, deadline_after};
 use crate::domain::{Position, Slice, Slices};
-use crate::journal::Extent;
+use crate::journal::TailBounds;
 use crate::store::{Checkpoints, TableId};
 
 /// How fresh an answer must be.
@@ -31,7 +31,7 @@ pub(super) struct Basis {
 }
 
 /// The needs of one read. They only rise while it tries again.
-pub(super) struct Reader<'a> {
+pub(super) struct ViewReader<'a> {
     core: &'a Core,
     /// The rows that it reads, or `None` for any.
     keys: Option<&'a [Vec<u8>]>,
@@ -49,7 +49,7 @@ pub(super) struct Reader<'a> {
     backoff: Backoff,
 }
 
-impl<'a> Reader<'a> {
+impl<'a> ViewReader<'a> {
     pub fn new(core: &'a Core, keys: Option<&'a [Vec<u8>]>, how: Freshness) -> Self {
         Self {
             core,
@@ -123,7 +123,7 @@ impl<'a> Reader<'a> {
 
     /// Fixes the horizon, unless that has been done.
     pub fn horizon(&mut self) -> Position {
-        let Extent { last, floor, .. } = self.core.node.tail.extent();
+        let TailBounds { last, floor, .. } = self.core.node.tail.extent();
         *self.horizon.get_or_insert(last.max(floor).max(self.followed))
     }
 
@@ -161,7 +161,7 @@ impl<'a> Reader<'a> {
 
     /// The last commit of a tail that the read may show, or `None` if it must
     /// [`follow`](Self::follow) first.
-    pub fn last_to_show(&mut self, tail: Extent) -> Option<Position> {
+    pub fn last_to_show(&mut self, tail: TailBounds) -> Option<Position> {
         // Below the floor, a commit that lies ahead may lack one that it was decided on.
         // Once all that lay ahead at first has been followed, the rest can be left out.
         let has_gap = tail.through < tail.floor;

@@ -51,7 +51,7 @@ impl<P: Projection> AnyRow for Row<P> {
 }
 
 /// Makes a row from its encoded key, and from its encoded value if it exists.
-pub(super) type Decode = fn(&[u8], Option<(Codec, &[u8])>) -> Result<Box<dyn AnyRow>, String>;
+pub(super) type DecodeRow = fn(&[u8], Option<(Codec, &[u8])>) -> Result<Box<dyn AnyRow>, String>;
 
 pub(super) fn decode<P: Projection>(
     key: &[u8],

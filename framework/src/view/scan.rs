@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::iter::Peekable;
 
 use super::pending::{InOrder, PendingRow};
-use super::snapshot::Snapshot;
+use super::snapshot::ViewSnapshot;
 use super::span::Span;
 use crate::domain::Slice;
 use crate::store::{Hit, Scan, StoreError};
@@ -24,7 +24,7 @@ pub(super) struct Scanned {
 }
 
 pub(super) struct Scanner<'a> {
-    snapshot: &'a Snapshot,
+    snapshot: &'a ViewSnapshot,
     index: Option<u8>,
     /// What has not been fetched yet.
     rest: Span,
@@ -35,7 +35,7 @@ pub(super) struct Scanner<'a> {
 
 impl<'a> Scanner<'a> {
     /// It fetches `expected` rows at first, and twice as many each time after.
-    pub fn new(snapshot: &'a Snapshot, index: Option<u8>, span: Span, expected: usize) -> Self {
+    pub fn new(snapshot: &'a ViewSnapshot, index: Option<u8>, span: Span, expected: usize) -> Self {
         let pending = snapshot.pending.within(index, &span).peekable();
         let stride = expected.min(LONGEST_STRIDE);
         Self { snapshot, index, rest: span, stride, stored: VecDeque::new(), pending }
@@ -68,7 +68,7 @@ impl<'a> Scanner<'a> {
     pub async fn next(&mut self) -> Result<Option<Scanned>, StoreError> {
         tokio::task::coop::consume_budget().await;
         self.fetch().await?;
-        let Snapshot { pending, basis, .. } = self.snapshot;
+        let ViewSnapshot { pending, basis, .. } = self.snapshot;
         let is_provisional =
             |row: &PendingRow| row.last > basis.checkpoints.of(Slice::of_encoded(&row.key));
         let comes_first = |(place, _): &(&[u8], _)| {

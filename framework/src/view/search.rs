@@ -6,7 +6,7 @@
 
 use super::range::Collector;
 use super::scan::{Scanned, Scanner};
-use super::snapshot::Snapshot;
+use super::snapshot::ViewSnapshot;
 use super::span::Span;
 use crate::base::Error;
 use crate::domain::{Invalid, encode_key, encode_text, limits, words_of};
@@ -18,13 +18,13 @@ const FIRST_STRIDE: usize = 32;
 const MOST_SORTED: usize = 4096;
 
 #[derive(PartialEq, Eq, Hash)]
-pub(super) struct Search {
+pub(super) struct WordSearch {
     /// Encoded, with the longest first, because that is likely to be the rarest.
     whole: Vec<Vec<u8>>,
     prefix: Vec<u8>,
 }
 
-impl Search {
+impl WordSearch {
     /// The search for a text, with the span that it starts from. One without words finds nothing.
     pub fn parse(text: &str) -> Result<(Self, Span), Invalid> {
         limits::check("the text of a search", text.len(), limits::SEARCH)?;
@@ -68,7 +68,7 @@ impl Search {
     /// Offers every row in a span of keys that may match, in order, with its key as its place.
     pub async fn run(
         &self,
-        snapshot: &Snapshot,
+        snapshot: &ViewSnapshot,
         index: Option<u8>,
         mut keys: Span,
         collector: &mut Collector<'_>,
@@ -102,7 +102,7 @@ impl Search {
     /// The rows of `keys` that have the prefix, in order, unless it has more than `most` entries.
     async fn all_under_prefix(
         &self,
-        snapshot: &Snapshot,
+        snapshot: &ViewSnapshot,
         index: Option<u8>,
         keys: &Span,
         most: usize,

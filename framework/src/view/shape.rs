@@ -5,7 +5,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::fold::Fold;
 use crate::domain::{Outline, Position};
-use crate::journal::{Part, PartKind};
+use crate::journal::{PartKind, ProgramPart};
 use crate::store::{Table, decode_record, encode_record, encode_record_into};
 
 /// What format 1 records of a projection. [`part_of`] has all that changes its rows.
@@ -47,7 +47,7 @@ impl Shape {
 }
 
 /// All that is declared about a projection and changes its rows.
-pub(crate) fn part_of(fold: &Fold) -> Part {
+pub(crate) fn part_of(fold: &Fold) -> ProgramPart {
     let (shape, declared, selection) = (Shape::of(fold), &fold.projection, &fold.selection);
     let mut outline = Outline::default();
     outline.add(format_args!("revision: {}", shape.revision));
@@ -77,7 +77,7 @@ pub(crate) fn part_of(fold: &Fold) -> Part {
     }
     outline.add_type("row", &declared.trace);
     let base = xxh3_64(&encode_record(&shape));
-    Part { base, ..Part::new(PartKind::View, fold.name(), outline) }
+    ProgramPart { base, ..ProgramPart::new(PartKind::View, fold.name(), outline) }
 }
 
 /// A table's description is its shape and its target, and since format 2 then its origin.
@@ -85,7 +85,7 @@ pub(super) struct Description {
     pub shape: Shape,
     /// The journal's end when the table was made.
     pub target: Position,
-    pub origin: Option<Origin>,
+    pub origin: Option<TableOrigin>,
     /// Whether it is stored with an empty tag. A release that knows only format 1 ignores the
     /// origin, and would otherwise take the table for its own and write rows of its type there.
     pub is_hidden: bool,
@@ -93,7 +93,7 @@ pub(super) struct Description {
 
 /// The program that made a table.
 #[derive(Serialize, Deserialize)]
-pub(super) struct Origin {
+pub(super) struct TableOrigin {
     pub fingerprint: u64,
     /// How many shapes of the view the store had recorded by then.
     pub shapes: u32,

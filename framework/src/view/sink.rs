@@ -10,7 +10,7 @@ use super::Touches;
 use super::fold::Fold;
 use super::row::Folded;
 use crate::domain::{Invalid, Position, Slice, Slices};
-use crate::journal::{Batch, Entry};
+use crate::journal::{Entry, FeedBatch};
 use crate::processor::{Processor, Sink, SinkError, Sinks};
 use crate::store::{Advance, Change, Checkpoints, IndexEntry, Rows, Swap, TableId};
 
@@ -77,7 +77,7 @@ struct Cached {
 }
 
 /// An item of a commit, and the slot in the cache of a row that it touches.
-type Step<'a> = (&'a Entry, usize, usize);
+type RowStep<'a> = (&'a Entry, usize, usize);
 
 /// Why a range of commits was not stored.
 enum StoreRowsError {
@@ -97,7 +97,7 @@ impl Sink for RowSink {
         &self.checkpoints
     }
 
-    async fn take(&mut self, batch: Batch) -> Result<(), SinkError> {
+    async fn take(&mut self, batch: FeedBatch) -> Result<(), SinkError> {
         let mut ranges = batch.ranges();
         while let Some((entries, through)) = ranges.next() {
             let stored = self.store(entries, through).await;
@@ -169,7 +169,7 @@ impl RowSink {
     fn plan<'a>(
         &mut self,
         entries: &'a [Arc<Entry>],
-    ) -> Result<(Vec<Step<'a>>, Vec<Vec<u8>>), StoreRowsError> {
+    ) -> Result<(Vec<RowStep<'a>>, Vec<Vec<u8>>), StoreRowsError> {
         let (mut steps, mut missing) = (Vec::with_capacity(entries.len()), Vec::new());
         for entry in entries {
             // A range is too long only if it can be halved.

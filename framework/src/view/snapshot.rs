@@ -11,19 +11,19 @@ use tokio::time::{Instant, timeout_at};
 
 use super::Touches;
 use super::core::Core;
-use super::pending::{Layer, PendingRow, PendingRows};
-use super::reader::{Basis, Freshness, Reader};
+use super::pending::{PendingLayer, PendingRow, PendingRows};
+use super::reader::{Basis, Freshness, ViewReader};
 use super::shape::Shape;
 use super::tables::{Run, shares_rows};
 use crate::base::{Error, Obstacle};
 use crate::domain::{Position, Slice, Slices};
-use crate::journal::{Entry, Extent};
+use crate::journal::{Entry, TailBounds};
 use crate::store::Frozen;
 
 /// About how many commits, and rows, are folded between two turns for other tasks.
 const STRIDE: usize = 1024;
 
-pub(super) struct Snapshot {
+pub(super) struct ViewSnapshot {
     pub frozen: Box<dyn Frozen>,
     pub pending: PendingRows,
     pub shape: Arc<Shape>,
@@ -32,7 +32,7 @@ pub(super) struct Snapshot {
 
 #[derive(Default)]
 pub(super) struct SharedPending {
-    layer: Mutex<Layer>,
+    layer: Mutex<PendingLayer>,
     /// Whoever changes the layer holds this.
     folding: tokio::sync::Mutex<()>,
 }
@@ -67,7 +67,7 @@ impl Core {
         &self,
         index: Option<&str>,
         how: Freshness,
-    ) -> Result<Snapshot, Error> {
+    ) -> Result<ViewSnapshot, Error> {
         let store = &self.node.store.rows;
         if let Some((table, shape)) = self.outdated(how)
             && index.is_none_or(|name| shape.index_number(name).is_some())
@@ -75,9 +75,9 @@ impl Core {
         {
             let checkpoints = frozen.checkpoints().clone();
             let basis = Basis { checkpoints, is_outdated: true, ..Basis::default() };
-            return Ok(Snapshot { frozen, pending: PendingRows::default(), shape, basis });
+            return Ok(ViewSnapshot { frozen, pending: PendingRows::default(), shape, basis });
         }
-        let mut reader = Reader::new(self, None, how);
+        let mut reader = ViewReader::new(self, None, how);
         loop {
             let run = reader.table().await?;
             let pin = (!how.is_confirmed).then(|| self.pins.pin(&run));
@@ -97,14 +97,16 @@ impl Core {
             let folded = match how.is_confirmed {
                 true => Ok(Default::default()),
                 false => {
-                    Folder { core: self, run: &run, frozen: &*frozen }.latest(&mut reader).await
+                    PendingFolder { core: self, run: &run, frozen: &*frozen }
+                        .latest(&mut reader)
+                        .await
                 }
             };
             let checkpoints = frozen.checkpoints().clone();
             match folded {
                 Ok((pending, through)) if self.may_show(&run, &checkpoints) => {
                     let basis = Basis { checkpoints, through, is_outdated: false };
-                    return Ok(Snapshot { frozen, pending, shape: self.shape.clone(), basis });
+                    return Ok(ViewSnapshot { frozen, pending, shape: self.shape.clone(), basis });
                 }
                 Ok(_) => {}
                 Err(FoldError::NeedsCheckpoint(position)) => {
@@ -117,7 +119,10 @@ impl Core {
     }
 
     /// The tail once it has all that a read needs, and the commits ahead that the read may show.
-    async fn tail_for(&self, reader: &mut Reader<'_>) -> Result<(Extent, Vec<Arc<Entry>>), Error> {
+    async fn tail_for(
+        &self,
+        reader: &mut ViewReader<'_>,
+    ) -> Result<(TailBounds, Vec<Arc<Entry>>), Error> {
         loop {
             let (tail, mut ahead) = self.node.tail.since(Position::new(u64::MAX), Position::START);
             if let Some(last) = reader.last_to_show(tail) {
@@ -130,19 +135,22 @@ impl Core {
 }
 
 /// Folds pending commits over one state of a table.
-struct Folder<'a> {
+struct PendingFolder<'a> {
     core: &'a Core,
     run: &'a Run,
     frozen: &'a dyn Frozen,
 }
 
-impl Folder<'_> {
+impl PendingFolder<'_> {
     fn confirmed(&self) -> Position {
         self.frozen.checkpoints().lowest(Slices::ALL)
     }
 
     /// The pending rows, and the position through which no commit is missing from them.
-    async fn latest(&self, reader: &mut Reader<'_>) -> Result<(PendingRows, Position), FoldError> {
+    async fn latest(
+        &self,
+        reader: &mut ViewReader<'_>,
+    ) -> Result<(PendingRows, Position), FoldError> {
         if reader.is_answered_by(self.frozen.checkpoints()) {
             return Ok((PendingRows::default(), self.confirmed()));
         }
@@ -196,7 +204,7 @@ impl Folder<'_> {
         let after = {
             let mut layer = layer.lock();
             if layer.table != Some(self.run.table) {
-                *layer = Layer::of(self.run.table);
+                *layer = PendingLayer::of(self.run.table);
             }
             layer.retire(unneeded);
             if layer.base > self.confirmed() {

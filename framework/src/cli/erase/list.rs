@@ -8,30 +8,30 @@ use serde::Deserialize;
 use serde_json::json;
 
 use crate::cli::output::Output;
-use crate::cli::problem::Problem;
-use crate::cli::spool::Lines;
+use crate::cli::problem::CliError;
+use crate::cli::spool::JsonLines;
 use crate::domain::personal::check_subject;
 
 const FORMAT: u32 = 1;
 
 #[derive(Deserialize)]
 #[serde(rename_all = "snake_case")]
-enum Line {
-    EvenfoldErasures(Header),
-    Erased(Listed),
-    End(End),
+enum ListLine {
+    EvenfoldErasures(ListHeader),
+    Erased(ListedErasure),
+    End(ListEnd),
 }
 
 /// It takes unknown fields, so that a newer format is refused as such.
 #[derive(Deserialize)]
-struct Header {
+struct ListHeader {
     format: u32,
     vault: Option<String>,
 }
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Listed {
+struct ListedErasure {
     subject: String,
     generation: NonZeroU16,
     check: Option<String>,
@@ -39,11 +39,11 @@ struct Listed {
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct End {
+struct ListEnd {
     subjects: usize,
 }
 
-pub struct Erased {
+pub struct ErasedSubject {
     pub subject: String,
     pub generation: NonZeroU16,
 }
@@ -57,7 +57,7 @@ pub fn write(
     vault: &[u8],
     erased: BTreeMap<String, u16>,
     output: &mut Output,
-) -> Result<(), Problem> {
+) -> Result<(), CliError> {
     let header = json!({ "format": FORMAT, "vault": hex::encode(vault) });
     output.json(&json!({ "evenfold_erasures": header }))?;
     for (subject, &generation) in &erased {
@@ -69,14 +69,14 @@ pub fn write(
 }
 
 /// Reads all of standard input, which must be a list for the store with this vault.
-pub fn read(vault: &[u8]) -> Result<Vec<Erased>, Problem> {
+pub fn read(vault: &[u8]) -> Result<Vec<ErasedSubject>, CliError> {
     if io::stdin().is_terminal() {
         let reason =
             "the list is read from standard input: evenfold erasures apply LOCATION < FILE";
-        return Err(Problem::Usage(reason.to_owned()));
+        return Err(CliError::Usage(reason.to_owned()));
     }
-    let mut lines = Lines::new(io::stdin().lock());
-    let Some(Line::EvenfoldErasures(header)) = lines.next_as()? else {
+    let mut lines = JsonLines::new(io::stdin().lock());
+    let Some(ListLine::EvenfoldErasures(header)) = lines.next_as()? else {
         return Err(lines.bad("the first line of a list of erasures, its header, is missing"));
     };
     if header.format != FORMAT {
@@ -84,16 +84,16 @@ pub fn read(vault: &[u8]) -> Result<Vec<Erased>, Problem> {
         return Err(lines.bad(format_args!("it has format {format}, and this tool reads {FORMAT}")));
     }
     if header.vault.is_some_and(|id| !id.eq_ignore_ascii_case(&hex::encode(vault))) {
-        return Err(Problem::Usage(
+        return Err(CliError::Usage(
             "the list is another store's; if its subjects are this store's too, \
              remove `vault` from its first line"
                 .to_owned(),
         ));
     }
     let mut list = Vec::new();
-    let End { subjects } = loop {
+    let ListEnd { subjects } = loop {
         match lines.next_as()? {
-            Some(Line::Erased(Listed { subject, generation, check })) => {
+            Some(ListLine::Erased(ListedErasure { subject, generation, check })) => {
                 check_subject(&subject).map_err(|invalid| lines.bad(invalid))?;
                 let own = check_of(&subject, generation.get());
                 if check.is_some_and(|check| !check.eq_ignore_ascii_case(&own)) {
@@ -101,10 +101,12 @@ pub fn read(vault: &[u8]) -> Result<Vec<Erased>, Problem> {
                         "it has changed since it was exported; if that is meant, remove its `check`",
                     ));
                 }
-                list.push(Erased { subject, generation });
+                list.push(ErasedSubject { subject, generation });
             }
-            Some(Line::End(end)) => break end,
-            Some(Line::EvenfoldErasures(_)) => return Err(lines.bad("another list starts here")),
+            Some(ListLine::End(end)) => break end,
+            Some(ListLine::EvenfoldErasures(_)) => {
+                return Err(lines.bad("another list starts here"));
+            }
             None => return Err(lines.bad("the input is cut short here: no `end` follows")),
         }
     };
@@ -114,7 +116,7 @@ pub fn read(vault: &[u8]) -> Result<Vec<Erased>, Problem> {
             lines.bad(format_args!("the list had {subjects} subjects, but {found} are here"))
         );
     }
-    match lines.next_as::<Line>()? {
+    match lines.next_as::<ListLine>()? {
         Some(_) => Err(lines.bad("it comes after the list's `end`")),
         None => Ok(list),
     }

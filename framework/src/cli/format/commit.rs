@@ -22,18 +22,18 @@ pub(crate) struct CommitRecord {
     commit_id: Text<CommitId>,
     time: Text<Timestamp>,
     tags_revision: u16,
-    events: Vec<Event>,
+    events: Vec<ExportedEvent>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    timers: Vec<Timer>,
+    timers: Vec<ExportedTimer>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    once: Option<Once>,
+    once: Option<ExportedKey>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    metadata: Option<Notes>,
+    metadata: Option<ExportedMetadata>,
 }
 
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Event {
+struct ExportedEvent {
     name: CompactString,
     revision: u16,
     #[serde(default, skip_serializing_if = "is_zero")]
@@ -49,39 +49,39 @@ fn is_zero(flags: &u8) -> bool {
 
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Timer {
+struct ExportedTimer {
     key: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    set: Option<Set>,
+    set: Option<ExportedTimerCommand>,
 }
 
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Set {
+struct ExportedTimerCommand {
     due: Text<Timestamp>,
     value: Value,
 }
 
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Once {
+struct ExportedKey {
     key: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    cause: Option<Cause>,
+    cause: Option<ExportedCause>,
     outcome: KeyedOutcome,
     value: Value,
 }
 
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Cause {
+struct ExportedCause {
     handler: CompactString,
     time: Text<Timestamp>,
 }
 
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Notes {
+struct ExportedMetadata {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     correlation: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -93,25 +93,25 @@ struct Notes {
 impl From<Stored> for CommitRecord {
     fn from(Stored { entity, position, version, commit }: Stored) -> Self {
         let Commit { id, time, tags_revision, events, timers, keyed, metadata } = commit;
-        let event = |EventRecord { name, revision, codec, flags, tags, payload }| Event {
+        let event = |EventRecord { name, revision, codec, flags, tags, payload }| ExportedEvent {
             name,
             revision,
             flags,
             tags,
             value: Value::new(codec, payload),
         };
-        let set = |TimerRecord { due, codec, command }| Set {
+        let set = |TimerRecord { due, codec, command }| ExportedTimerCommand {
             due: Text(due),
             value: Value::new(codec, command),
         };
-        let timer = |TimerChange { key, set: record }| Timer { key, set: record.map(set) };
-        let once = |Keyed { key, origin, outcome, codec, value }| Once {
+        let timer = |TimerChange { key, set: record }| ExportedTimer { key, set: record.map(set) };
+        let once = |Keyed { key, origin, outcome, codec, value }| ExportedKey {
             key,
-            cause: origin.map(|(handler, time)| Cause { handler, time: Text(time) }),
+            cause: origin.map(|(handler, time)| ExportedCause { handler, time: Text(time) }),
             outcome,
             value: Value::new(codec, value),
         };
-        let notes = |Metadata { correlation, causation, entries }| Notes {
+        let notes = |Metadata { correlation, causation, entries }| ExportedMetadata {
             correlation,
             causation,
             entries,
@@ -134,21 +134,21 @@ impl From<Stored> for CommitRecord {
 
 impl From<CommitRecord> for Stored {
     fn from(record: CommitRecord) -> Self {
-        let event = |Event { name, revision, flags, tags, value }| {
+        let event = |ExportedEvent { name, revision, flags, tags, value }| {
             let (codec, payload) = value.into_stored();
             EventRecord { name, revision, codec, flags, tags, payload }
         };
-        let set = |Set { due, value }| {
+        let set = |ExportedTimerCommand { due, value }| {
             let (codec, command) = value.into_stored();
             TimerRecord { due: due.0, codec, command }
         };
-        let timer = |Timer { key, set: record }| TimerChange { key, set: record.map(set) };
-        let keyed = |Once { key, cause, outcome, value }| {
-            let origin = cause.map(|Cause { handler, time }| (handler, time.0));
+        let timer = |ExportedTimer { key, set: record }| TimerChange { key, set: record.map(set) };
+        let keyed = |ExportedKey { key, cause, outcome, value }| {
+            let origin = cause.map(|ExportedCause { handler, time }| (handler, time.0));
             let (codec, value) = value.into_stored();
             Box::new(Keyed { key, origin, outcome, codec, value })
         };
-        let metadata = |Notes { correlation, causation, entries }| {
+        let metadata = |ExportedMetadata { correlation, causation, entries }| {
             Box::new(Metadata { correlation, causation, entries })
         };
         let commit = Commit {

@@ -8,7 +8,7 @@ use crate::domain::Codec;
 use crate::domain::personal::{Plaintext, Sealed};
 use crate::store::{Commit, KeyedOutcome, Stored};
 
-pub struct Field {
+pub struct FieldToSeal {
     /// The index of the rule that names it.
     pub rule: usize,
     pub subject: String,
@@ -20,7 +20,7 @@ pub struct Field {
 
 /// What a rule has met.
 #[derive(Default, Clone, Copy)]
-pub struct Tally {
+pub struct RuleCounts {
     pub sealed: u64,
     pub already_sealed: u64,
     /// Events, timers or replies that lack its field.
@@ -46,8 +46,8 @@ pub fn find(
     stored: &mut Stored,
     rules: &[Rule],
     has_vault: bool,
-    tallies: &mut [Tally],
-) -> Result<Vec<Field>, String> {
+    tallies: &mut [RuleCounts],
+) -> Result<Vec<FieldToSeal>, String> {
     let (Stored { entity, position, commit, .. }, mut all) = (stored, Vec::new());
     for (value, (name, codec, bytes)) in values(commit).into_iter().enumerate() {
         let refuse = |rule: usize, reason: &str| {
@@ -73,7 +73,7 @@ pub fn find(
                 }
                 tallies[at].sealed += 1;
                 sources.extend(target.sources.into_iter().map(|span| (at, span)));
-                fields.push(Field { rule: at, subject: target.subject, value, span, codec });
+                fields.push(FieldToSeal { rule: at, subject: target.subject, value, span, codec });
             }
         }
         fields.sort_by_key(|field| field.span.start);
@@ -101,8 +101,8 @@ fn is_sealed(codec: Codec, bytes: &[u8]) -> bool {
 /// Puts what `seal` gives in the place of each field that [`find`] has found in this commit.
 pub fn replace(
     commit: &mut Commit,
-    fields: &[Field],
-    mut seal: impl FnMut(&Field, Plaintext) -> Result<Sealed, String>,
+    fields: &[FieldToSeal],
+    mut seal: impl FnMut(&FieldToSeal, Plaintext) -> Result<Sealed, String>,
 ) -> Result<(), String> {
     let mut values = values(commit);
     for fields in fields.chunk_by(|first, second| first.value == second.value) {

@@ -14,17 +14,19 @@ use foldhash::{HashMap, HashSet};
 use serde_json::json;
 use zeroize::Zeroizing;
 
-use self::fields::{Field, Tally};
+use self::fields::{FieldToSeal, RuleCounts};
 use self::rule::Rule;
 use super::audit::check_limits;
 use super::keys::{read_file, sealed_in};
 use super::marks::Mark;
 use super::output::{Output, progress};
-use super::problem::Problem;
-use super::scan::Scan;
+use super::problem::CliError;
+use super::scan::CommitScan;
 use super::spool::Spool;
 use crate::domain::Position;
-use crate::domain::personal::{Cipher, KeyName, Keys, Plaintext, Sealed, SubjectKey, random};
+use crate::domain::personal::{
+    Cipher, KeyName, Plaintext, Sealed, SubjectKey, SubjectKeys, random,
+};
 use crate::journal::Entry;
 use crate::keyring::{Erasure, Erasures, KeysFile, MasterKey, MasterKeys, OpenVault, vault_id};
 use crate::store::{Store, Stored, mark};
@@ -34,7 +36,7 @@ const MASTER_KEY: &str = "EVENFOLD_MASTER_KEY";
 const BATCH: (usize, usize) = (4096, 4 * 1024 * 1024);
 
 #[derive(Args)]
-pub struct Options {
+pub struct SealOptions {
     /// Seals a field that is stored in clear: AGGREGATE/EVENT/PATH[=SUBJECT]; repeat it for several
     ///
     /// EVENT is an event's stored name, or @timer, @reply or @rejection.
@@ -51,21 +53,21 @@ pub struct Options {
     keys: Option<PathBuf>,
 }
 
-pub struct Sealer<'a> {
+pub struct FieldSealer<'a> {
     rules: &'a [Rule],
     master: MasterKey,
     keys: Option<KeysFile>,
     has_vault: bool,
-    tallies: Vec<Tally>,
+    tallies: Vec<RuleCounts>,
     /// The keys of the values that are sealed already.
     in_use: HashMap<KeyName, u16>,
     /// Each erased subject's last erasure: its position in the export, and its generation.
     erased: HashMap<String, (Position, u16)>,
 }
 
-impl Options {
+impl SealOptions {
     /// No message names the file, in case the key itself was typed there.
-    fn master_key(&self) -> Result<MasterKey, Problem> {
+    fn master_key(&self) -> Result<MasterKey, CliError> {
         let text = match &self.master_key_file {
             Some(file) => std::fs::read_to_string(file)
                 .map_err(|error| format!("cannot read the --master-key-file: {error}")),
@@ -73,9 +75,9 @@ impl Options {
                 format!("--seal needs the master key, in {MASTER_KEY} or in a --master-key-file")
             }),
         };
-        let text = Zeroizing::new(text.map_err(Problem::Usage)?);
+        let text = Zeroizing::new(text.map_err(CliError::Usage)?);
         let key = text.trim_start_matches('\u{feff}').parse::<MasterKey>();
-        key.map_err(|invalid| Problem::Usage(invalid.to_string()))
+        key.map_err(|invalid| CliError::Usage(invalid.to_string()))
     }
 }
 
@@ -84,8 +86,8 @@ fn throwaway(name: KeyName, generation: u16) -> Result<SubjectKey, String> {
     Ok(SubjectKey::new(name, generation, Some(Cipher::new(&Zeroizing::new(random()?)))))
 }
 
-impl<'a> Sealer<'a> {
-    pub fn new(options: &'a Options) -> Result<Option<Self>, Problem> {
+impl<'a> FieldSealer<'a> {
+    pub fn new(options: &'a SealOptions) -> Result<Option<Self>, CliError> {
         if options.rules.is_empty() {
             return Ok(None);
         }
@@ -95,15 +97,15 @@ impl<'a> Sealer<'a> {
             master: options.master_key()?,
             has_vault: keys.is_some(),
             keys,
-            tallies: vec![Tally::default(); options.rules.len()],
+            tallies: vec![RuleCounts::default(); options.rules.len()],
             in_use: HashMap::default(),
             erased: HashMap::default(),
         }))
     }
 
     /// Tries the rules on the whole export, before a store is made.
-    pub fn check(&mut self, spool: &Spool) -> Result<(), Problem> {
-        let refuse = |reason: &str| Err(Problem::Usage(format!("{reason}; nothing was imported")));
+    pub fn check(&mut self, spool: &Spool) -> Result<(), CliError> {
+        let refuse = |reason: &str| Err(CliError::Usage(format!("{reason}; nothing was imported")));
         match (spool.vault(), &self.keys) {
             (Some(_), None) => {
                 return refuse(
@@ -117,7 +119,7 @@ impl<'a> Sealer<'a> {
             _ => {}
         }
         let bar = progress("trying the rules", Some(spool.counts.commits));
-        let key = throwaway(KeyName::default(), 1).map_err(Problem::Failed)?;
+        let key = throwaway(KeyName::default(), 1).map_err(CliError::Failed)?;
         for stored in bar.wrap_iter(spool.commits()?) {
             let mut stored = stored?;
             self.note_keys(&stored)?;
@@ -127,7 +129,7 @@ impl<'a> Sealer<'a> {
                     Err(reason) => return refuse(&reason),
                 };
             fields::replace(&mut stored.commit, &fields, |_, value| Sealed::new(&key, &value))
-                .map_err(Problem::Failed)?;
+                .map_err(CliError::Failed)?;
             if let Err(invalid) = check_limits(&stored) {
                 let Stored { entity, position, .. } = stored;
                 return refuse(&format!("once {entity} is sealed at {position}, {invalid}"));
@@ -142,7 +144,7 @@ impl<'a> Sealer<'a> {
         }
     }
 
-    fn note_keys(&mut self, stored: &Stored) -> Result<(), Problem> {
+    fn note_keys(&mut self, stored: &Stored) -> Result<(), CliError> {
         if !self.has_vault {
             return Ok(());
         }
@@ -153,7 +155,7 @@ impl<'a> Sealer<'a> {
         if stored.entity == Erasures::key() {
             let entry = Entry::read(stored.clone());
             for erasure in
-                entry.events::<Erasures>().map_err(|it| Problem::Input(it.to_string()))?
+                entry.events::<Erasures>().map_err(|it| CliError::Input(it.to_string()))?
             {
                 if let Erasure::Erased { subject, generation } = erasure {
                     let last = self.erased.entry(subject.clone()).or_default();
@@ -165,7 +167,7 @@ impl<'a> Sealer<'a> {
         Ok(())
     }
 
-    async fn open_vault(&mut self, store: &Store) -> Result<OpenVault, Problem> {
+    async fn open_vault(&mut self, store: &Store) -> Result<OpenVault, CliError> {
         if let Some(keys) = self.keys.take() {
             // If it is stale, an earlier run has set it, and the restore checks it.
             let _ = store.marks.swap(mark::VAULT, None, Some(&keys.vault)).await?;
@@ -177,10 +179,10 @@ impl<'a> Sealer<'a> {
     }
 
     /// Makes the keys in a store that an import has claimed, and gives the sealed export.
-    pub async fn seal(&mut self, store: &Store, clear: Spool) -> Result<Spool, Problem> {
+    pub async fn seal(&mut self, store: &Store, clear: Spool) -> Result<Spool, CliError> {
         let vault = self.open_vault(store).await?;
         let (mut sealed, mut commits) = (Spool::empty(clear.counts)?, clear.commits()?.peekable());
-        let mut earlier = Scan::new(store, Position::START, store.journal.end().await?);
+        let mut earlier = CommitScan::new(store, Position::START, store.journal.end().await?);
         let mut next_earlier = earlier.next().await?;
         let (bar, mut tallies) =
             (progress("sealing", Some(clear.counts.commits)), self.tallies.clone());
@@ -192,7 +194,7 @@ impl<'a> Sealer<'a> {
             {
                 let fields = fields::find(&mut stored, self.rules, self.has_vault, &mut tallies);
                 size += stored.commit.size();
-                batch.push((stored, fields.map_err(Problem::Usage)?));
+                batch.push((stored, fields.map_err(CliError::Usage)?));
             }
             let fields = batch.iter().flat_map(|(_, fields)| fields);
             let names = fields.map(|field| vault.key_name(&field.subject)).collect();
@@ -202,7 +204,7 @@ impl<'a> Sealer<'a> {
                 if next_earlier.as_ref().is_some_and(|it| it.commit.id == stored.commit.id) {
                     twin = std::mem::replace(&mut next_earlier, earlier.next().await?);
                 }
-                self.seal_commit(stored, fields, twin, &vault, &keys).map_err(Problem::Failed)?;
+                self.seal_commit(stored, fields, twin, &vault, &keys).map_err(CliError::Failed)?;
             }
             sealed.extend(batch.iter().map(|(stored, _)| stored))?;
             bar.inc(batch.len() as u64);
@@ -221,14 +223,14 @@ impl<'a> Sealer<'a> {
     fn seal_commit(
         &self,
         stored: &mut Stored,
-        fields: &[Field],
+        fields: &[FieldToSeal],
         twin: Option<Stored>,
         vault: &OpenVault,
-        keys: &Keys,
+        keys: &SubjectKeys,
     ) -> Result<(), String> {
         let mut earlier = twin.iter().flat_map(|twin| sealed_in(&twin.commit));
         let (position, kept) = (stored.position, HashSet::from_iter(sealed_in(&stored.commit)));
-        let seal = |field: &Field, value: Plaintext| {
+        let seal = |field: &FieldToSeal, value: Plaintext| {
             let key = &keys[&vault.key_name(&field.subject)];
             // What was stored before an erasure is erased, even if its subject has been readmitted.
             let sealed = match self.erased.get(&field.subject).filter(|last| position < last.0) {
@@ -248,16 +250,16 @@ impl<'a> Sealer<'a> {
         fields::replace(&mut stored.commit, fields, seal)
     }
 
-    pub fn report(&self, output: &mut Output) -> Result<(), Problem> {
+    pub fn report(&self, output: &mut Output) -> Result<(), CliError> {
         let mut tallies = self.rules.iter().map(Rule::to_string).zip(&self.tallies);
         if output.is_json {
-            return tallies.try_for_each(|(rule, Tally { sealed, already_sealed, lacking })| {
+            return tallies.try_for_each(|(rule, RuleCounts { sealed, already_sealed, lacking })| {
                 output.json(&json!({
                     "rule": rule, "sealed": sealed, "already_sealed": already_sealed, "lacking": lacking,
                 }))
             });
         }
-        let row = |(rule, tally): (String, &Tally)| {
+        let row = |(rule, tally): (String, &RuleCounts)| {
             let [sealed, already, lacking] =
                 [tally.sealed, tally.already_sealed, tally.lacking].map(|it| it.to_string());
             [rule, sealed, already, lacking]

@@ -2,7 +2,7 @@
 
 use super::scalar::Scalar;
 
-pub(super) enum Layout<'a> {
+pub(super) enum KeyLayout<'a> {
     Scalar(&'static Scalar),
     /// An enum, with its variants' names.
     Variants(Vec<&'a str>),
@@ -12,7 +12,7 @@ pub(super) enum Layout<'a> {
     Parts(Vec<Self>),
 }
 
-impl<'a> Layout<'a> {
+impl<'a> KeyLayout<'a> {
     /// Gives `None` if any part of the key is written by hand.
     pub fn of(outline: &'a str) -> Option<Self> {
         if let Some(inner) = outline.strip_prefix("optional ") {

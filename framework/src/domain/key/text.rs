@@ -6,7 +6,7 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 
 use super::Key;
-use super::layout::Layout;
+use super::layout::KeyLayout;
 use crate::domain::Invalid;
 
 /// An encoded key as JSON: one value for a single part, and an array for several.
@@ -15,28 +15,28 @@ use crate::domain::Invalid;
 /// digits after `0x`.
 pub(crate) fn key_to_json(outline: &str, encoded: &[u8]) -> Value {
     let mut rest = encoded;
-    let json = Layout::of(outline).and_then(|layout| show(&layout, &mut rest));
+    let json = KeyLayout::of(outline).and_then(|layout| show(&layout, &mut rest));
     json.filter(|_| rest.is_empty()).unwrap_or_else(|| format!("0x{}", hex::encode(encoded)).into())
 }
 
 /// Encodes what a person typed: plain text for a single part, and a JSON array for several.
 pub(crate) fn key_from_text(outline: &str, text: &str) -> Result<Vec<u8>, Invalid> {
     let mut out = Vec::new();
-    let encoded = match Layout::of(outline) {
-        Some(layout) => encode(&layout, Typed::Plain(text), &mut out).map(|()| out),
+    let encoded = match KeyLayout::of(outline) {
+        Some(layout) => encode(&layout, KeyInput::Plain(text), &mut out).map(|()| out),
         None => hex::decode(text.trim().trim_start_matches("0x"))
             .map_err(|_| "its type has no text form, so write its bytes in hex".to_owned()),
     };
     encoded.map_err(|reason| Invalid::malformed("the key", reason))
 }
 
-fn show(layout: &Layout, bytes: &mut &[u8]) -> Option<Value> {
+fn show(layout: &KeyLayout, bytes: &mut &[u8]) -> Option<Value> {
     match layout {
-        Layout::Scalar(scalar) => (scalar.show)(bytes),
-        Layout::Variants(_) => String::decode(bytes).map(Value::String),
-        Layout::Parts(parts) => parts.iter().map(|part| show(part, bytes)).collect(),
-        Layout::Optional(_) if !bool::decode(bytes)? => Some(Value::Null),
-        Layout::Optional(inner) => {
+        KeyLayout::Scalar(scalar) => (scalar.show)(bytes),
+        KeyLayout::Variants(_) => String::decode(bytes).map(Value::String),
+        KeyLayout::Parts(parts) => parts.iter().map(|part| show(part, bytes)).collect(),
+        KeyLayout::Optional(_) if !bool::decode(bytes)? => Some(Value::Null),
+        KeyLayout::Optional(inner) => {
             let value = show(inner, bytes)?;
             // Brackets tell `Some` from `None` where the value alone would not.
             let is_ambiguous = match &value {
@@ -47,7 +47,7 @@ fn show(layout: &Layout, bytes: &mut &[u8]) -> Option<Value> {
             };
             Some(if is_ambiguous { Value::Array(vec![value]) } else { value })
         }
-        Layout::Reversed(inner) => {
+        KeyLayout::Reversed(inner) => {
             let plain: Vec<u8> = bytes.iter().map(|byte| !byte).collect();
             let mut rest = plain.as_slice();
             let value = show(inner, &mut rest)?;
@@ -59,20 +59,20 @@ fn show(layout: &Layout, bytes: &mut &[u8]) -> Option<Value> {
 
 /// JSON stays text until its type is known, so that no number is rounded on the way.
 #[derive(Clone, Copy)]
-enum Typed<'a> {
+enum KeyInput<'a> {
     Plain(&'a str),
     Json(&'a str),
 }
 
-impl Typed<'_> {
+impl KeyInput<'_> {
     fn source(&self) -> &str {
         let (Self::Plain(text) | Self::Json(text)) = self;
         text
     }
 
-    fn items(&self) -> Option<Vec<Typed<'_>>> {
+    fn items(&self) -> Option<Vec<KeyInput<'_>>> {
         let items: Vec<&RawValue> = serde_json::from_str(self.source()).ok()?;
-        Some(items.into_iter().map(|item| Typed::Json(item.get())).collect())
+        Some(items.into_iter().map(|item| KeyInput::Json(item.get())).collect())
     }
 
     fn single(self) -> Result<String, String> {
@@ -88,28 +88,28 @@ impl Typed<'_> {
     }
 }
 
-fn encode(layout: &Layout, typed: Typed, out: &mut Vec<u8>) -> Result<(), String> {
+fn encode(layout: &KeyLayout, typed: KeyInput, out: &mut Vec<u8>) -> Result<(), String> {
     match layout {
-        Layout::Scalar(scalar) => {
+        KeyLayout::Scalar(scalar) => {
             let text = typed.single()?;
             (scalar.encode)(&text, out).ok_or_else(|| format!("{text:?} is not {}", scalar.wanted))
         }
-        Layout::Variants(names) => match typed.single()? {
+        KeyLayout::Variants(names) => match typed.single()? {
             name if names.contains(&name.as_str()) => {
                 name.encode(out);
                 Ok(())
             }
             name => Err(format!("{name:?} is not one of {}", names.join(", "))),
         },
-        Layout::Parts(parts) if parts.is_empty() && typed.source().trim().is_empty() => Ok(()),
-        Layout::Parts(parts) => {
+        KeyLayout::Parts(parts) if parts.is_empty() && typed.source().trim().is_empty() => Ok(()),
+        KeyLayout::Parts(parts) => {
             let items = typed.items().filter(|items| items.len() == parts.len());
             let items = items.ok_or_else(|| {
                 format!("write a JSON array of {} parts, not {}", parts.len(), typed.source())
             })?;
             parts.iter().zip(items).try_for_each(|(part, item)| encode(part, item, out))
         }
-        Layout::Optional(inner) => {
+        KeyLayout::Optional(inner) => {
             let is_some = typed.source() != "null";
             is_some.encode(out);
             match typed.items().as_deref() {
@@ -118,7 +118,7 @@ fn encode(layout: &Layout, typed: Typed, out: &mut Vec<u8>) -> Result<(), String
                 _ => encode(inner, typed, out),
             }
         }
-        Layout::Reversed(inner) => {
+        KeyLayout::Reversed(inner) => {
             let start = out.len();
             encode(inner, typed, out)?;
             out[start..].iter_mut().for_each(|byte| *byte = !*byte);

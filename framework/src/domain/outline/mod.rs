@@ -25,7 +25,7 @@ use serde::de::DeserializeOwned;
 
 pub(crate) use self::aggregate::AggregateOutline;
 pub(crate) use self::digest::Digest;
-use self::probe::{Asked, Found, Probe, Sizes};
+use self::probe::{AskedType, Probe, Sizes, TypeRequest};
 use super::{Codec, guarded};
 
 /// What lies past these is left out, and the outline is partial.
@@ -70,45 +70,53 @@ impl Outline {
     /// Adds the lines of a type, which all start with `label`.
     pub fn add_type(&mut self, label: &str, trace: &dyn Fn(&mut Probe)) {
         let (path, met) = Default::default();
-        Walk { outline: self, trace, path, met, parts: 0 }.visit(label, Vec::new());
+        OutlineWalk { outline: self, trace, path, met, parts: 0 }.visit(label, Vec::new());
     }
 }
 
-struct Walk<'a> {
+struct OutlineWalk<'a> {
     outline: &'a mut Outline,
     trace: &'a dyn Fn(&mut Probe),
     path: Vec<usize>,
     /// The labels of the structs and enums so far, and of all that encloses the present part.
-    met: HashMap<Found, String>,
+    met: HashMap<TypeRequest, String>,
     parts: usize,
 }
 
-impl Walk<'_> {
+impl OutlineWalk<'_> {
     /// Describes the part at the path, and gives its size in memory as a member, if that is known.
     fn visit(&mut self, label: &str, mut choices: Vec<usize>) -> Option<usize> {
         let (found, sizes) = self.find(&mut choices).unzip();
         let layout = sizes.and_then(|sizes| sizes.of_struct);
-        self.describe(label, found.unwrap_or((Asked::Anything, None)), layout, &choices);
+        self.describe(label, found.unwrap_or((AskedType::Anything, None)), layout, &choices);
         Some(sizes?.of_member)
     }
 
-    fn describe(&mut self, label: &str, found: Found, layout: Option<Layout>, choices: &[usize]) {
+    fn describe(
+        &mut self,
+        label: &str,
+        found: TypeRequest,
+        layout: Option<Layout>,
+        choices: &[usize],
+    ) {
         if let Some(earlier) = self.met.get(&found) {
             return self.outline.add(format_args!("{label}: like {earlier}"));
         }
         let suffixes: Vec<String> = match found.0 {
-            Asked::Scalar(name) => return self.outline.add(format_args!("{label}: {name}")),
-            Asked::Anything => {
+            AskedType::Scalar(name) => return self.outline.add(format_args!("{label}: {name}")),
+            AskedType::Anything => {
                 self.outline.is_partial = true;
                 return self.outline.add(format_args!("{label}: {}", Outline::UNKNOWN));
             }
-            Asked::Newtype => vec![String::new()],
-            Asked::Option => vec!["?".into()],
-            Asked::Sequence => vec!["[]".into()],
-            Asked::Map => vec!["{key}".into(), "{}".into()],
-            Asked::Tuple(length) => (0..length.min(MOST_PARTS)).map(|n| format!(".{n}")).collect(),
-            Asked::Struct(fields) => fields.iter().map(|name| format!(".{name}")).collect(),
-            Asked::Enum(variants) => variants.iter().map(|name| format!("::{name}")).collect(),
+            AskedType::Newtype => vec![String::new()],
+            AskedType::Option => vec!["?".into()],
+            AskedType::Sequence => vec!["[]".into()],
+            AskedType::Map => vec!["{key}".into(), "{}".into()],
+            AskedType::Tuple(length) => {
+                (0..length.min(MOST_PARTS)).map(|n| format!(".{n}")).collect()
+            }
+            AskedType::Struct(fields) => fields.iter().map(|name| format!(".{name}")).collect(),
+            AskedType::Enum(variants) => variants.iter().map(|name| format!("::{name}")).collect(),
         };
         if suffixes.is_empty() {
             self.outline.add(format_args!("{label}: empty"));
@@ -129,13 +137,13 @@ impl Walk<'_> {
         {
             self.outline.skipping.get_or_insert_with(|| label.to_owned());
         }
-        if !matches!(found.0, Asked::Struct(_) | Asked::Enum(_)) {
+        if !matches!(found.0, AskedType::Struct(_) | AskedType::Enum(_)) {
             self.met.remove(&found);
         }
     }
 
     /// What is asked for at the path. `choices` become those that lead there.
-    fn find(&mut self, choices: &mut Vec<usize>) -> Option<(Found, Sizes)> {
+    fn find(&mut self, choices: &mut Vec<usize>) -> Option<(TypeRequest, Sizes)> {
         self.parts += 1;
         if self.parts > MOST_PARTS || self.path.len() > DEEPEST {
             return None;

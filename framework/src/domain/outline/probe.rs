@@ -18,7 +18,7 @@ use serde::de::{self, DeserializeSeed, Visitor};
 use crate::domain::personal::{self, Sealed};
 
 type Name = &'static str;
-type Names = &'static [Name];
+type NameList = &'static [Name];
 
 /// Texts to try, for the types that parse one.
 const TEXTS: &[&str] = &[
@@ -44,7 +44,7 @@ const MOST_MADE_UP: usize = if cfg!(panic = "abort") { 0 } else { 256 };
 
 /// What a type asks a deserializer for.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(super) enum Asked {
+pub(super) enum AskedType {
     Scalar(Name),
     /// Whatever the data holds, as an untagged enum or a flattened struct does.
     Anything,
@@ -53,13 +53,13 @@ pub(super) enum Asked {
     Sequence,
     Map,
     Tuple(usize),
-    Struct(Names),
-    Enum(Names),
+    Struct(NameList),
+    Enum(NameList),
 }
 
 /// A request, with the name of the visitor that made it, if that tells its type apart. The name
 /// depends on the compiler, so it is never stored.
-pub(super) type Found = (Asked, Option<Name>);
+pub(super) type TypeRequest = (AskedType, Option<Name>);
 
 pub(crate) struct Probe<'a> {
     /// The parts to go into, by their numbers.
@@ -67,8 +67,8 @@ pub(crate) struct Probe<'a> {
     /// Which text or variant to take, each time that one is made up.
     choices: &'a [usize],
     /// What there was to take from, and what was taken, each time.
-    taken: Vec<(Names, usize)>,
-    pub(super) found: Option<Found>,
+    taken: Vec<(NameList, usize)>,
+    pub(super) found: Option<TypeRequest>,
     pub(super) sizes: Sizes,
     is_making_up: bool,
     made_up: usize,
@@ -83,9 +83,9 @@ pub(super) struct Sizes {
 
 #[derive(Debug, thiserror::Error)]
 #[error("the probe has ended")]
-pub(crate) struct End;
+pub(crate) struct ProbeEnd;
 
-impl de::Error for End {
+impl de::Error for ProbeEnd {
     fn custom<T: Display>(_: T) -> Self {
         Self
     }
@@ -118,52 +118,56 @@ impl<'a> Probe<'a> {
     }
 
     /// The part to go into, or `None` if the whole value is to be made up.
-    fn meet(&mut self, asked: Asked, visitor: Option<Name>) -> Result<Option<usize>, End> {
+    fn meet(&mut self, asked: AskedType, visitor: Option<Name>) -> Result<Option<usize>, ProbeEnd> {
         if self.is_making_up {
             self.made_up += 1;
-            return if self.made_up > MOST_MADE_UP { Err(End) } else { Ok(None) };
+            return if self.made_up > MOST_MADE_UP { Err(ProbeEnd) } else { Ok(None) };
         }
         let Some((part, rest)) = self.path.split_first() else {
             self.found.get_or_insert((asked, visitor));
-            return Err(End);
+            return Err(ProbeEnd);
         };
         self.path = rest;
         Ok(Some(*part))
     }
 
-    fn choose(&mut self, among: Names) -> Result<Name, End> {
+    fn choose(&mut self, among: NameList) -> Result<Name, ProbeEnd> {
         let choice = self.choices.get(self.taken.len()).copied().unwrap_or(0);
         self.taken.push((among, choice));
-        among.get(choice).copied().ok_or(End)
+        among.get(choice).copied().ok_or(ProbeEnd)
     }
 
-    fn text(&mut self, asked: Asked) -> Result<Name, End> {
+    fn text(&mut self, asked: AskedType) -> Result<Name, ProbeEnd> {
         self.meet(asked, None)?;
         self.choose(TEXTS)
     }
 
-    fn parts(&mut self, asked: Asked, visitor: Option<Name>) -> Result<Parts<'_, 'a>, End> {
+    fn parts(
+        &mut self,
+        asked: AskedType,
+        visitor: Option<Name>,
+    ) -> Result<ProbeParts<'_, 'a>, ProbeEnd> {
         let wanted = self.meet(asked, visitor)?;
         let (next, end, names) = match asked {
-            Asked::Struct(names) => (wanted.unwrap_or(0), names.len(), Some(names)),
-            Asked::Enum(names) => (0, 0, Some(names)),
-            Asked::Tuple(length) => (0, length, None),
+            AskedType::Struct(names) => (wanted.unwrap_or(0), names.len(), Some(names)),
+            AskedType::Enum(names) => (0, 0, Some(names)),
+            AskedType::Tuple(length) => (0, length, None),
             _ => (0, wanted.map_or(0, |wanted| wanted + 1), None),
         };
-        Ok(Parts { probe: self, wanted, next, end, names })
+        Ok(ProbeParts { probe: self, wanted, next, end, names })
     }
 }
 
 /// A value's elements, entries, fields or variant. A map's key is its part 0, and its value part 1.
-struct Parts<'p, 'a> {
+struct ProbeParts<'p, 'a> {
     probe: &'p mut Probe<'a>,
     wanted: Option<usize>,
     next: usize,
     end: usize,
-    names: Option<Names>,
+    names: Option<NameList>,
 }
 
-impl<'a> Parts<'_, 'a> {
+impl<'a> ProbeParts<'_, 'a> {
     /// Goes on to a member that takes `size` bytes of memory.
     fn advance(&mut self, size: usize) -> &mut Probe<'a> {
         self.probe.sizes = Sizes { of_struct: None, of_member: size };
@@ -175,15 +179,15 @@ impl<'a> Parts<'_, 'a> {
 
 macro_rules! scalars {
     ($($method:ident $name:literal => $visit:ident($($value:expr)?);)*) => {$(
-        fn $method<V: Visitor<'de>>(self, to: V) -> Result<V::Value, End> {
-            self.meet(Asked::Scalar($name), None)?;
+        fn $method<V: Visitor<'de>>(self, to: V) -> Result<V::Value, ProbeEnd> {
+            self.meet(AskedType::Scalar($name), None)?;
             to.$visit($($value)?)
         }
     )*};
 }
 
 impl<'de> Deserializer<'de> for &mut Probe<'_> {
-    type Error = End;
+    type Error = ProbeEnd;
 
     scalars! {
         deserialize_bool "bool" => visit_bool(true);
@@ -206,28 +210,32 @@ impl<'de> Deserializer<'de> for &mut Probe<'_> {
         deserialize_ignored_any "ignored" => visit_unit();
     }
 
-    fn deserialize_str<V: Visitor<'de>>(self, to: V) -> Result<V::Value, End> {
-        to.visit_str(self.text(Asked::Scalar("text"))?)
+    fn deserialize_str<V: Visitor<'de>>(self, to: V) -> Result<V::Value, ProbeEnd> {
+        to.visit_str(self.text(AskedType::Scalar("text"))?)
     }
 
-    fn deserialize_string<V: Visitor<'de>>(self, to: V) -> Result<V::Value, End> {
+    fn deserialize_string<V: Visitor<'de>>(self, to: V) -> Result<V::Value, ProbeEnd> {
         self.deserialize_str(to)
     }
 
-    fn deserialize_any<V: Visitor<'de>>(self, to: V) -> Result<V::Value, End> {
-        to.visit_str(self.text(Asked::Anything)?)
+    fn deserialize_any<V: Visitor<'de>>(self, to: V) -> Result<V::Value, ProbeEnd> {
+        to.visit_str(self.text(AskedType::Anything)?)
     }
 
-    fn deserialize_identifier<V: Visitor<'de>>(self, to: V) -> Result<V::Value, End> {
+    fn deserialize_identifier<V: Visitor<'de>>(self, to: V) -> Result<V::Value, ProbeEnd> {
         self.deserialize_any(to)
     }
 
-    fn deserialize_unit_struct<V: Visitor<'de>>(self, _: Name, to: V) -> Result<V::Value, End> {
+    fn deserialize_unit_struct<V: Visitor<'de>>(
+        self,
+        _: Name,
+        to: V,
+    ) -> Result<V::Value, ProbeEnd> {
         self.deserialize_unit(to)
     }
 
-    fn deserialize_option<V: Visitor<'de>>(self, to: V) -> Result<V::Value, End> {
-        match self.meet(Asked::Option, Some(type_name::<V>()))? {
+    fn deserialize_option<V: Visitor<'de>>(self, to: V) -> Result<V::Value, ProbeEnd> {
+        match self.meet(AskedType::Option, Some(type_name::<V>()))? {
             Some(_) => to.visit_some(self),
             None => to.visit_none(),
         }
@@ -237,21 +245,25 @@ impl<'de> Deserializer<'de> for &mut Probe<'_> {
         self,
         name: Name,
         to: V,
-    ) -> Result<V::Value, End> {
+    ) -> Result<V::Value, ProbeEnd> {
         if name == personal::NAME {
-            self.meet(Asked::Scalar("personal"), None)?;
+            self.meet(AskedType::Scalar("personal"), None)?;
             return to.visit_str(Sealed::PLACEHOLDER);
         }
-        self.meet(Asked::Newtype, Some(type_name::<V>()))?;
+        self.meet(AskedType::Newtype, Some(type_name::<V>()))?;
         to.visit_newtype_struct(self)
     }
 
-    fn deserialize_seq<V: Visitor<'de>>(self, to: V) -> Result<V::Value, End> {
-        to.visit_seq(self.parts(Asked::Sequence, Some(type_name::<V>()))?)
+    fn deserialize_seq<V: Visitor<'de>>(self, to: V) -> Result<V::Value, ProbeEnd> {
+        to.visit_seq(self.parts(AskedType::Sequence, Some(type_name::<V>()))?)
     }
 
-    fn deserialize_tuple<V: Visitor<'de>>(self, length: usize, to: V) -> Result<V::Value, End> {
-        to.visit_seq(self.parts(Asked::Tuple(length), Some(type_name::<V>()))?)
+    fn deserialize_tuple<V: Visitor<'de>>(
+        self,
+        length: usize,
+        to: V,
+    ) -> Result<V::Value, ProbeEnd> {
+        to.visit_seq(self.parts(AskedType::Tuple(length), Some(type_name::<V>()))?)
     }
 
     fn deserialize_tuple_struct<V: Visitor<'de>>(
@@ -259,32 +271,32 @@ impl<'de> Deserializer<'de> for &mut Probe<'_> {
         _: Name,
         length: usize,
         to: V,
-    ) -> Result<V::Value, End> {
+    ) -> Result<V::Value, ProbeEnd> {
         self.sizes.of_struct = Some(Layout::new::<V::Value>());
         self.deserialize_tuple(length, to)
     }
 
-    fn deserialize_map<V: Visitor<'de>>(self, to: V) -> Result<V::Value, End> {
-        to.visit_map(self.parts(Asked::Map, Some(type_name::<V>()))?)
+    fn deserialize_map<V: Visitor<'de>>(self, to: V) -> Result<V::Value, ProbeEnd> {
+        to.visit_map(self.parts(AskedType::Map, Some(type_name::<V>()))?)
     }
 
     fn deserialize_struct<V: Visitor<'de>>(
         self,
         _: Name,
-        fields: Names,
+        fields: NameList,
         to: V,
-    ) -> Result<V::Value, End> {
+    ) -> Result<V::Value, ProbeEnd> {
         self.sizes.of_struct = Some(Layout::new::<V::Value>());
-        to.visit_map(self.parts(Asked::Struct(fields), Some(type_name::<V>()))?)
+        to.visit_map(self.parts(AskedType::Struct(fields), Some(type_name::<V>()))?)
     }
 
     fn deserialize_enum<V: Visitor<'de>>(
         self,
         _: Name,
-        variants: Names,
+        variants: NameList,
         to: V,
-    ) -> Result<V::Value, End> {
-        to.visit_enum(self.parts(Asked::Enum(variants), Some(type_name::<V>()))?)
+    ) -> Result<V::Value, ProbeEnd> {
+        to.visit_enum(self.parts(AskedType::Enum(variants), Some(type_name::<V>()))?)
     }
 
     fn is_human_readable(&self) -> bool {
@@ -292,13 +304,13 @@ impl<'de> Deserializer<'de> for &mut Probe<'_> {
     }
 }
 
-impl<'de> de::SeqAccess<'de> for Parts<'_, '_> {
-    type Error = End;
+impl<'de> de::SeqAccess<'de> for ProbeParts<'_, '_> {
+    type Error = ProbeEnd;
 
     fn next_element_seed<T: DeserializeSeed<'de>>(
         &mut self,
         seed: T,
-    ) -> Result<Option<T::Value>, End> {
+    ) -> Result<Option<T::Value>, ProbeEnd> {
         if self.next >= self.end {
             return Ok(None);
         }
@@ -306,53 +318,60 @@ impl<'de> de::SeqAccess<'de> for Parts<'_, '_> {
     }
 }
 
-impl<'de> de::MapAccess<'de> for Parts<'_, '_> {
-    type Error = End;
+impl<'de> de::MapAccess<'de> for ProbeParts<'_, '_> {
+    type Error = ProbeEnd;
 
-    fn next_key_seed<K: DeserializeSeed<'de>>(&mut self, seed: K) -> Result<Option<K::Value>, End> {
+    fn next_key_seed<K: DeserializeSeed<'de>>(
+        &mut self,
+        seed: K,
+    ) -> Result<Option<K::Value>, ProbeEnd> {
         Ok(Some(match self.names {
             _ if self.next >= self.end => return Ok(None),
-            Some(names) => seed.deserialize(StrDeserializer::<End>::new(names[self.next]))?,
+            Some(names) => seed.deserialize(StrDeserializer::<ProbeEnd>::new(names[self.next]))?,
             None => seed.deserialize(self.advance(size_of::<K::Value>()))?,
         }))
     }
 
-    fn next_value_seed<T: DeserializeSeed<'de>>(&mut self, seed: T) -> Result<T::Value, End> {
+    fn next_value_seed<T: DeserializeSeed<'de>>(&mut self, seed: T) -> Result<T::Value, ProbeEnd> {
         seed.deserialize(self.advance(size_of::<T::Value>()))
     }
 }
 
-impl<'de> de::EnumAccess<'de> for Parts<'_, '_> {
-    type Error = End;
+impl<'de> de::EnumAccess<'de> for ProbeParts<'_, '_> {
+    type Error = ProbeEnd;
     type Variant = Self;
 
-    fn variant_seed<V: DeserializeSeed<'de>>(self, seed: V) -> Result<(V::Value, Self), End> {
+    fn variant_seed<V: DeserializeSeed<'de>>(self, seed: V) -> Result<(V::Value, Self), ProbeEnd> {
         let names = self.names.unwrap_or_default();
         let name = match self.wanted {
-            Some(wanted) => names.get(wanted).copied().ok_or(End)?,
+            Some(wanted) => names.get(wanted).copied().ok_or(ProbeEnd)?,
             None => self.probe.choose(names)?,
         };
-        Ok((seed.deserialize(StrDeserializer::<End>::new(name))?, self))
+        Ok((seed.deserialize(StrDeserializer::<ProbeEnd>::new(name))?, self))
     }
 }
 
 /// The visitors of an enum's variants all have one name, so none is given.
-impl<'de> de::VariantAccess<'de> for Parts<'_, '_> {
-    type Error = End;
+impl<'de> de::VariantAccess<'de> for ProbeParts<'_, '_> {
+    type Error = ProbeEnd;
 
-    fn unit_variant(self) -> Result<(), End> {
-        self.probe.meet(Asked::Scalar("unit"), None).map(drop)
+    fn unit_variant(self) -> Result<(), ProbeEnd> {
+        self.probe.meet(AskedType::Scalar("unit"), None).map(drop)
     }
 
-    fn newtype_variant_seed<T: DeserializeSeed<'de>>(self, seed: T) -> Result<T::Value, End> {
+    fn newtype_variant_seed<T: DeserializeSeed<'de>>(self, seed: T) -> Result<T::Value, ProbeEnd> {
         seed.deserialize(self.probe)
     }
 
-    fn tuple_variant<V: Visitor<'de>>(self, length: usize, to: V) -> Result<V::Value, End> {
-        to.visit_seq(self.probe.parts(Asked::Tuple(length), None)?)
+    fn tuple_variant<V: Visitor<'de>>(self, length: usize, to: V) -> Result<V::Value, ProbeEnd> {
+        to.visit_seq(self.probe.parts(AskedType::Tuple(length), None)?)
     }
 
-    fn struct_variant<V: Visitor<'de>>(self, fields: Names, to: V) -> Result<V::Value, End> {
-        to.visit_map(self.probe.parts(Asked::Struct(fields), None)?)
+    fn struct_variant<V: Visitor<'de>>(
+        self,
+        fields: NameList,
+        to: V,
+    ) -> Result<V::Value, ProbeEnd> {
+        to.visit_map(self.probe.parts(AskedType::Struct(fields), None)?)
     }
 }

@@ -19,9 +19,11 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use smol_str::{SmolStr, format_smolstr};
 
 pub use self::opened::{Erased, Opened};
-pub(crate) use self::opened::{Found, Values};
-use self::scope::Form;
-pub(crate) use self::sealed::{Cipher, KeyName, Keys, Plaintext, Sealed, SubjectKey, random};
+pub(crate) use self::opened::{FoundValues, OpenedValues};
+use self::scope::SerializedForm;
+pub(crate) use self::sealed::{
+    Cipher, KeyName, Plaintext, Sealed, SubjectKey, SubjectKeys, random,
+};
 use super::{Codec, Invalid, limits};
 
 /// The name under which it presents itself to serde, and by which an outline knows it.
@@ -181,11 +183,13 @@ impl<T: Serialize + DeserializeOwned + Send + Sync + 'static> Serialize for Pers
             decode: |codec, bytes| Some(Arc::new(codec.decode::<T>(bytes).ok()?)),
         };
         match scope::form_of(&self.content, value_type).map_err(S::Error::custom)? {
-            Form::Text(text) => to.serialize_newtype_struct(NAME, &*text),
-            Form::Opened(value) => match value.as_ref().and_then(|it| it.downcast_ref::<T>()) {
-                Some(value) => value.serialize(to),
-                None => to.serialize_none(),
-            },
+            SerializedForm::Text(text) => to.serialize_newtype_struct(NAME, &*text),
+            SerializedForm::Opened(value) => {
+                match value.as_ref().and_then(|it| it.downcast_ref::<T>()) {
+                    Some(value) => value.serialize(to),
+                    None => to.serialize_none(),
+                }
+            }
         }
     }
 }

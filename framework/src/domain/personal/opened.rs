@@ -8,7 +8,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use serde::{Serialize, Serializer};
 
-use super::{AnyValue, Content, Keys, Personal, Sealed, ValueType, scope};
+use super::{AnyValue, Content, Personal, Sealed, SubjectKeys, ValueType, scope};
 use crate::domain::{Invalid, guarded, measure};
 
 /// What a personal value opens as once its subject has been erased.
@@ -24,11 +24,11 @@ pub struct Erased;
 #[derive(Clone)]
 pub struct Opened<T> {
     inner: T,
-    values: Arc<Values>,
+    values: Arc<OpenedValues>,
 }
 
 impl<T> Opened<T> {
-    pub(crate) fn new(inner: T, values: Values) -> Self {
+    pub(crate) fn new(inner: T, values: OpenedValues) -> Self {
         Self { inner, values: Arc::new(values) }
     }
 
@@ -77,12 +77,12 @@ impl<T: fmt::Debug> fmt::Debug for Opened<T> {
 
 /// The personal values inside something.
 #[derive(Default)]
-pub(crate) struct Found(HashMap<(Content, TypeId), ValueType>);
+pub(crate) struct FoundValues(HashMap<(Content, TypeId), ValueType>);
 
 /// What each of them holds, unless it has been erased.
-pub(crate) struct Values(HashMap<(Content, TypeId), Option<AnyValue>>);
+pub(crate) struct OpenedValues(HashMap<(Content, TypeId), Option<AnyValue>>);
 
-impl Found {
+impl FoundValues {
     pub fn inside(value: &impl Serialize) -> Result<Self, Invalid> {
         let scope = scope::finding();
         match measure::visit_all(value) {
@@ -106,7 +106,7 @@ impl Found {
         })
     }
 
-    pub fn open(&self, keys: &Keys) -> Result<Values, Invalid> {
+    pub fn open(&self, keys: &SubjectKeys) -> Result<OpenedValues, Invalid> {
         let open = |(place, value_type): (&(Content, TypeId), &ValueType)| {
             let plaintext = match &place.0 {
                 Content::Sealed(sealed) => sealed.open_with(keys)?,
@@ -124,11 +124,11 @@ impl Found {
             })?;
             Ok((place.clone(), Some(value)))
         };
-        self.0.iter().map(open).collect::<Result<_, _>>().map(Values)
+        self.0.iter().map(open).collect::<Result<_, _>>().map(OpenedValues)
     }
 }
 
-impl Values {
+impl OpenedValues {
     pub(super) fn get(&self, content: &Content, value_type: TypeId) -> Option<&Option<AnyValue>> {
         self.0.get(&(content.clone(), value_type))
     }

@@ -10,14 +10,14 @@ use std::sync::Arc;
 use foldhash::{HashMap, HashSet};
 use smol_str::SmolStr;
 
-use super::{AnyValue, Clear, Content, Found, Sealed, SubjectKey, ValueType, Values};
+use super::{AnyValue, Clear, Content, FoundValues, OpenedValues, Sealed, SubjectKey, ValueType};
 use crate::domain::Invalid;
 
 thread_local! {
-    static MODE: RefCell<Option<Mode>> = const { RefCell::new(None) };
+    static MODE: RefCell<Option<ScopeMode>> = const { RefCell::new(None) };
 }
 
-enum Mode {
+enum ScopeMode {
     /// A decision is being made and encoded.
     Sealing(Sealing),
     /// The same, in a test kit.
@@ -27,9 +27,9 @@ enum Mode {
     /// A personal value's own contents are being encoded.
     InsideAnother,
     /// Something is being searched for values to open.
-    Finding(Found),
+    Finding(FoundValues),
     /// Something that has been opened is being sent on.
-    Showing(Arc<Values>),
+    Showing(Arc<OpenedValues>),
 }
 
 /// Gives the keys with which a node may seal just now, without waiting.
@@ -82,29 +82,29 @@ impl Sealing {
 /// It ends when it is dropped, on the thread that began it.
 #[must_use]
 pub(crate) struct Scope {
-    outer: Option<Mode>,
+    outer: Option<ScopeMode>,
     thread: PhantomData<*const ()>,
 }
 
 impl Scope {
-    fn enter(mode: Mode) -> Self {
+    fn enter(mode: ScopeMode) -> Self {
         Self { outer: MODE.replace(Some(mode)), thread: PhantomData }
     }
 
     /// The subjects for which a decision has lacked keys. It must be made again once they are there.
     pub fn missing_keys(self) -> Vec<SmolStr> {
         match MODE.take() {
-            Some(Mode::Sealing(Sealing { work: Some(work), .. })) if work.erased.is_none() => {
+            Some(ScopeMode::Sealing(Sealing { work: Some(work), .. })) if work.erased.is_none() => {
                 work.missing.into_iter().collect()
             }
             _ => Vec::new(),
         }
     }
 
-    pub(super) fn found(self) -> Found {
+    pub(super) fn found(self) -> FoundValues {
         match MODE.take() {
-            Some(Mode::Finding(found)) => found,
-            _ => Found::default(),
+            Some(ScopeMode::Finding(found)) => found,
+            _ => FoundValues::default(),
         }
     }
 }
@@ -116,36 +116,36 @@ impl Drop for Scope {
 }
 
 pub(crate) fn sealing(cache: Arc<dyn KeyCache>, fetched: Option<Arc<FetchedKeys>>) -> Scope {
-    Scope::enter(Mode::Sealing(Sealing { cache, fetched, work: None }))
+    Scope::enter(ScopeMode::Sealing(Sealing { cache, fetched, work: None }))
 }
 
 pub(crate) fn testing() -> Scope {
-    Scope::enter(Mode::Testing)
+    Scope::enter(ScopeMode::Testing)
 }
 
 /// A hash of a value could be searched for it after its erasure, so only its subject counts.
 pub(crate) fn fingerprinting() -> Scope {
-    Scope::enter(Mode::Fingerprinting)
+    Scope::enter(ScopeMode::Fingerprinting)
 }
 
 pub(super) fn inside_another() -> Scope {
-    Scope::enter(Mode::InsideAnother)
+    Scope::enter(ScopeMode::InsideAnother)
 }
 
 pub(super) fn finding() -> Scope {
-    Scope::enter(Mode::Finding(Found::default()))
+    Scope::enter(ScopeMode::Finding(FoundValues::default()))
 }
 
-pub(super) fn showing(values: Arc<Values>) -> Scope {
-    Scope::enter(Mode::Showing(values))
+pub(super) fn showing(values: Arc<OpenedValues>) -> Scope {
+    Scope::enter(ScopeMode::Showing(values))
 }
 
 pub(super) fn is_sealing() -> bool {
-    MODE.with_borrow(|mode| matches!(mode, Some(Mode::Sealing(_) | Mode::Testing)))
+    MODE.with_borrow(|mode| matches!(mode, Some(ScopeMode::Sealing(_) | ScopeMode::Testing)))
 }
 
 pub(crate) fn is_finding() -> bool {
-    MODE.with_borrow(|mode| matches!(mode, Some(Mode::Finding(_))))
+    MODE.with_borrow(|mode| matches!(mode, Some(ScopeMode::Finding(_))))
 }
 
 /// Whether the decision that is being made has met a subject whose key is not at hand.
@@ -157,7 +157,9 @@ pub(crate) fn lacks_keys() -> bool {
 /// of a key, nobody sees the error: see [`Scope::missing_keys`].
 pub(crate) fn check_sealed() -> Result<(), Invalid> {
     MODE.with_borrow(|mode| {
-        let Some(Mode::Sealing(Sealing { work: Some(work), .. })) = mode else { return Ok(()) };
+        let Some(ScopeMode::Sealing(Sealing { work: Some(work), .. })) = mode else {
+            return Ok(());
+        };
         match (&work.erased, work.missing.iter().next()) {
             (Some(subject), _) => Err(Invalid::SubjectErased { subject: subject.to_string() }),
             (None, Some(subject)) => Err(Invalid::unknown("subject's key", subject)),
@@ -167,30 +169,34 @@ pub(crate) fn check_sealed() -> Result<(), Invalid> {
 }
 
 /// What a personal value gives to a serializer.
-pub(super) enum Form {
+pub(super) enum SerializedForm {
     Text(Arc<str>),
     /// `None` if it has been erased.
     Opened(Option<AnyValue>),
 }
 
-pub(super) fn form_of(content: &Content, value_type: ValueType) -> Result<Form, String> {
+pub(super) fn form_of(content: &Content, value_type: ValueType) -> Result<SerializedForm, String> {
     MODE.with_borrow_mut(|mode| match (mode, content) {
-        (Some(Mode::InsideAnother), _) => Err("it is inside another personal value".to_owned()),
-        (Some(Mode::Finding(found)), _) => {
-            found.add(content, value_type);
-            Ok(Form::Opened(None))
+        (Some(ScopeMode::InsideAnother), _) => {
+            Err("it is inside another personal value".to_owned())
         }
-        (Some(Mode::Showing(values)), _) => match values.get(content, value_type.id) {
-            Some(value) => Ok(Form::Opened(value.clone())),
+        (Some(ScopeMode::Finding(found)), _) => {
+            found.add(content, value_type);
+            Ok(SerializedForm::Opened(None))
+        }
+        (Some(ScopeMode::Showing(values)), _) => match values.get(content, value_type.id) {
+            Some(value) => Ok(SerializedForm::Opened(value.clone())),
             None => Err("a personal value has not been opened".to_owned()),
         },
-        (_, Content::Sealed(sealed)) => Ok(Form::Text(sealed.0.clone())),
-        (Some(Mode::Sealing(sealing)), Content::Clear(clear)) => {
-            sealing.seal(content, clear).map(Form::Text)
+        (_, Content::Sealed(sealed)) => Ok(SerializedForm::Text(sealed.0.clone())),
+        (Some(ScopeMode::Sealing(sealing)), Content::Clear(clear)) => {
+            sealing.seal(content, clear).map(SerializedForm::Text)
         }
-        (Some(Mode::Testing), Content::Clear(clear)) => Ok(Form::Text(clear.seal_for_test()?.0)),
-        (Some(Mode::Fingerprinting), Content::Clear(clear)) => {
-            Ok(Form::Text(clear.subject.as_str().into()))
+        (Some(ScopeMode::Testing), Content::Clear(clear)) => {
+            Ok(SerializedForm::Text(clear.seal_for_test()?.0))
+        }
+        (Some(ScopeMode::Fingerprinting), Content::Clear(clear)) => {
+            Ok(SerializedForm::Text(clear.subject.as_str().into()))
         }
         (None, Content::Clear(_)) => {
             Err("a new `Personal` is sealed only in an event, a timer or \

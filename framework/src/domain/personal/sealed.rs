@@ -31,13 +31,13 @@ const BLOCK: usize = 16;
 /// Names a subject's key. Its length is a multiple of three, so it has its own letters in base64.
 pub(crate) type KeyName = [u8; 15];
 
-pub(crate) type Keys = foldhash::HashMap<KeyName, Arc<SubjectKey>>;
+pub(crate) type SubjectKeys = foldhash::HashMap<KeyName, Arc<SubjectKey>>;
 
 /// A key's name and generation, and a check. The tag cannot be verified for an earlier generation,
 /// so without the check, damage to that number would read as an erasure.
-type Label = [u8; 18];
+type KeyLabel = [u8; 18];
 
-fn label(name: &KeyName, generation: u16) -> Label {
+fn label(name: &KeyName, generation: u16) -> KeyLabel {
     let mut label = [0; 18];
     label[..15].copy_from_slice(name);
     label[15..17].copy_from_slice(&generation.to_be_bytes());
@@ -193,7 +193,7 @@ impl Sealed {
 
     /// The name and the generation of its key, if it needs one and is not damaged.
     pub fn key(&self) -> Option<(KeyName, u16)> {
-        let mut bytes = Label::default();
+        let mut bytes = KeyLabel::default();
         let letters = self.0.strip_prefix(SEALED)?.get(..bytes.len() / 3 * 4)?;
         BASE64.decode_slice(letters, &mut bytes).ok()?;
         let [name @ .., high, low, _] = bytes;
@@ -202,14 +202,14 @@ impl Sealed {
     }
 
     /// Gives `None` if it has been erased. `keys` are all that the vault has of those asked for.
-    pub fn open_with(&self, keys: &Keys) -> Result<Option<Plaintext>, Invalid> {
+    pub fn open_with(&self, keys: &SubjectKeys) -> Result<Option<Plaintext>, Invalid> {
         self.open(keys).map_err(|reason| Invalid::Undecodable {
             what: "a personal value",
             reason: reason.to_owned(),
         })
     }
 
-    fn open(&self, keys: &Keys) -> Result<Option<Plaintext>, &'static str> {
+    fn open(&self, keys: &SubjectKeys) -> Result<Option<Plaintext>, &'static str> {
         const DAMAGED: &str = "it is damaged, or its key in the vault has been replaced";
         if let Some(default) = self.bytes(DEFAULT) {
             return Ok(Some(Plaintext(default.into())));
@@ -222,7 +222,7 @@ impl Sealed {
             return Ok(None);
         };
         let bytes = self.bytes(SEALED).ok_or(DAMAGED)?;
-        let (label, encrypted) = bytes.split_at_checked(size_of::<Label>()).ok_or(DAMAGED)?;
+        let (label, encrypted) = bytes.split_at_checked(size_of::<KeyLabel>()).ok_or(DAMAGED)?;
         Ok(Some(Plaintext(cipher.decrypt(label, encrypted).ok_or(DAMAGED)?)))
     }
 }

@@ -5,11 +5,11 @@
 use smallvec::SmallVec;
 use xxhash_rust::xxh3::xxh3_64_with_seed as hash;
 
-use super::tokens::{Group, Listener, Token, Tokenize, Tokens};
+use super::tokens::{Compound, Token, TokenSink, Tokenize, Tokens};
 use crate::domain::Codec;
 
 #[derive(Default)]
-pub(super) struct Digest {
+pub(super) struct TokenDigest {
     /// Serde presents a set as a list, and a copy of a set may have another order. So the order of
     /// a list counts only in a fingerprint, where it may be all that tells two commands apart.
     minds_order: bool,
@@ -39,7 +39,7 @@ fn is_set(collection: &str) -> bool {
     name.ends_with("Set") || name.ends_with("Heap")
 }
 
-impl Digest {
+impl TokenDigest {
     /// The hash of a value in the form that it has in `codec`, unless it fails to serialize.
     pub fn of(value: &dyn Tokenize, codec: Codec) -> Option<u64> {
         let mut digest = Self::default();
@@ -53,16 +53,18 @@ impl Digest {
         Ok(hash(salt.as_bytes(), digest.last))
     }
 
-    fn open(&mut self, group: Group) {
+    fn open(&mut self, group: Compound) {
         let (seed, name, members) = match group {
-            Group::Some => (10, "", Members::Ordered),
-            Group::Newtype(name) => (11, name, Members::Ordered),
-            Group::Variant(_, name) => (12, name, Members::Ordered),
-            Group::List(_, name) if self.minds_order && !is_set(name) => (13, "", Members::Ordered),
-            Group::List(..) => (13, "", Members::Unordered),
-            Group::Tuple(name) => (14, name, Members::Ordered),
-            Group::Map(_) => (15, "", Members::Keyed(None)),
-            Group::Struct(name) => (16, name, Members::Keyed(None)),
+            Compound::Some => (10, "", Members::Ordered),
+            Compound::Newtype(name) => (11, name, Members::Ordered),
+            Compound::Variant(_, name) => (12, name, Members::Ordered),
+            Compound::List(_, name) if self.minds_order && !is_set(name) => {
+                (13, "", Members::Ordered)
+            }
+            Compound::List(..) => (13, "", Members::Unordered),
+            Compound::Tuple(name) => (14, name, Members::Ordered),
+            Compound::Map(_) => (15, "", Members::Keyed(None)),
+            Compound::Struct(name) => (16, name, Members::Keyed(None)),
         };
         self.open.push(Frame { hash: hash(name.as_bytes(), seed), members });
     }
@@ -81,7 +83,7 @@ impl Digest {
     }
 }
 
-impl Listener for Digest {
+impl TokenSink for TokenDigest {
     fn take(&mut self, token: Token) {
         let sized = |seed: u64, size: u8| seed | (u64::from(size) << 8);
         let member = match token {

@@ -12,7 +12,7 @@ use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
 
 use super::Attempt;
-use super::nodes::{Node, Path};
+use super::nodes::{Path, ValueNode};
 use super::tokens::Tokenize;
 use crate::domain::Codec;
 
@@ -26,14 +26,14 @@ pub(super) fn failure(
     let message = |reason: &str| reason.split(" at line ").next().map(str::to_owned);
     let fails = |cut: &[u8]| decode(cut).is_some_and(|other| message(&other) == message(reason));
     match codec {
-        Codec::Bincode => in_bincode(&Node::of(value, codec), bytes, &fails, reason),
-        _ => Search { codec, fails: &fails }.within(&[], bytes).unwrap_or_default(),
+        Codec::Bincode => in_bincode(&ValueNode::of(value, codec), bytes, &fails, reason),
+        _ => FailureSearch { codec, fails: &fails }.within(&[], bytes).unwrap_or_default(),
     }
 }
 
 type Fails<'a> = dyn Fn(&[u8]) -> bool + 'a;
 
-fn in_bincode(value: &Node, bytes: &[u8], fails: &Fails, reason: &str) -> Path {
+fn in_bincode(value: &ValueNode, bytes: &[u8], fails: &Fails, reason: &str) -> Path {
     if let Some(path) = value.first_skipped() {
         return path;
     }
@@ -60,12 +60,12 @@ struct Container {
     members: Vec<(String, Range<usize>)>,
 }
 
-struct Search<'a> {
+struct FailureSearch<'a> {
     codec: Codec,
     fails: &'a Fails<'a>,
 }
 
-impl Search<'_> {
+impl FailureSearch<'_> {
     /// The path to the failure inside `value`, unless the decoder gets to the end of it. `before`
     /// is all that precedes it.
     fn within(&self, before: &[u8], value: &[u8]) -> Option<Path> {

@@ -11,8 +11,8 @@ mod nodes;
 mod tokens;
 
 use super::{Codec, measure, personal};
-use digest::Digest;
-use nodes::Node;
+use digest::TokenDigest;
+use nodes::ValueNode;
 use tokens::Tokenize;
 
 /// Decodes bytes as some type, and gives the error if there is one.
@@ -24,10 +24,10 @@ pub(crate) fn compare(
     value: &dyn Tokenize,
     copy: &dyn Tokenize,
 ) -> Result<(), String> {
-    if Digest::of(value, codec) == Digest::of(copy, codec) {
+    if TokenDigest::of(value, codec) == TokenDigest::of(copy, codec) {
         return Ok(());
     }
-    let (value, copy) = (Node::of(value, codec), Node::of(copy, codec));
+    let (value, copy) = (ValueNode::of(value, codec), ValueNode::of(copy, codec));
     let (path, was, is) = value.difference(&copy);
     let subject = subject(&path);
     Err(match (was.sketch(), is.sketch()) {
@@ -59,7 +59,7 @@ pub(crate) fn undecodable(
 
 /// Adds to a codec's refusal the field that it is about, if that can be told.
 pub(crate) fn unencodable(codec: Codec, value: &dyn Tokenize, reason: String) -> String {
-    match Node::of(value, codec).unsupported(codec) {
+    match ValueNode::of(value, codec).unsupported(codec) {
         Some(path) if !path.is_empty() => format!("{} does not encode: {reason}", subject(&path)),
         _ => reason,
     }
@@ -69,7 +69,7 @@ pub(crate) fn unencodable(codec: Codec, value: &dyn Tokenize, reason: String) ->
 pub(crate) fn fingerprint<T: serde::Serialize>(value: &T, salt: &str) -> Result<u64, String> {
     let _scope = personal::scope::fingerprinting();
     measure::check_nesting(value)?;
-    Digest::fingerprint(value, salt)
+    TokenDigest::fingerprint(value, salt)
 }
 
 fn subject(path: &[String]) -> String {

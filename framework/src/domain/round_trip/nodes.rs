@@ -3,20 +3,20 @@
 use foldhash::HashSet;
 use serde::Serialize;
 
-use super::digest::Digest;
-use super::tokens::{Group, Listener, Token, Tokenize, Tokens};
+use super::digest::TokenDigest;
+use super::tokens::{Compound, Token, TokenSink, Tokenize, Tokens};
 use crate::domain::Codec;
 
 /// The names that lead to a part of a value.
 pub(super) type Path = Vec<String>;
 
 #[derive(Default)]
-pub(super) struct Node {
+pub(super) struct ValueNode {
     /// Its field's or variant's name, its key or its index. The inside of a wrapper has none.
     name: Option<String>,
     /// What sort of leaf it is. Values are left out of errors, since those are logged.
     sort: &'static str,
-    group: Option<Group>,
+    group: Option<Compound>,
     hash: u64,
     /// Where it starts in bincode.
     pub offset: usize,
@@ -24,13 +24,13 @@ pub(super) struct Node {
     has_complex_key: bool,
     /// The first of its fields that was left out.
     skipped: Option<&'static str>,
-    members: Vec<Node>,
+    members: Vec<ValueNode>,
 }
 
-impl Node {
+impl ValueNode {
     /// As much of a value as serializes.
     pub fn of(value: &dyn Tokenize, codec: Codec) -> Self {
-        let mut builder = Builder { open: vec![Open::default()], ..Builder::default() };
+        let mut builder = NodeBuilder { open: vec![Open::default()], ..NodeBuilder::default() };
         let _ = value.tokenize(&mut Tokens::new(&mut builder, codec == Codec::Json));
         while builder.open.len() > 1 {
             builder.take(Token::Close);
@@ -41,12 +41,12 @@ impl Node {
     pub fn sketch(&self) -> String {
         match (self.group, self.members.as_slice()) {
             (None, _) => self.sort.to_owned(),
-            (Some(Group::Some), [inner]) => format!("Some({})", inner.sketch()),
-            (Some(Group::Newtype(_)), [inner]) => inner.sketch(),
-            (Some(Group::Variant(_, name) | Group::Struct(name)), _) if !name.is_empty() => {
+            (Some(Compound::Some), [inner]) => format!("Some({})", inner.sketch()),
+            (Some(Compound::Newtype(_)), [inner]) => inner.sketch(),
+            (Some(Compound::Variant(_, name) | Compound::Struct(name)), _) if !name.is_empty() => {
                 format!("a {name}")
             }
-            (Some(Group::Struct(_) | Group::Map(_)), _) => "a map".to_owned(),
+            (Some(Compound::Struct(_) | Compound::Map(_)), _) => "a map".to_owned(),
             _ => "a list".to_owned(),
         }
     }
@@ -69,7 +69,7 @@ impl Node {
     }
 
     fn first_missing_from(&self, other: &Self) -> Option<&Self> {
-        let is_list = matches!(self.group, Some(Group::List(..)));
+        let is_list = matches!(self.group, Some(Compound::List(..)));
         let identity = |it: &Self| (it.name.clone().filter(|_| !is_list), it.hash);
         let present: HashSet<_> = other.members.iter().map(identity).collect();
         self.members.iter().find(|it| !present.contains(&identity(it)))
@@ -104,7 +104,9 @@ impl Node {
         let (path, _) = self.find(&|node| match codec {
             Codec::MessagePack => false,
             Codec::Json => node.has_complex_key,
-            Codec::Bincode => matches!(node.group, Some(Group::List(None, _) | Group::Map(None))),
+            Codec::Bincode => {
+                matches!(node.group, Some(Compound::List(None, _) | Compound::Map(None)))
+            }
         })?;
         Some(path)
     }
@@ -119,8 +121,8 @@ impl Node {
     fn is_fit_for_a_json_key(&self) -> bool {
         match (self.group, self.members.as_slice()) {
             (None, _) => ![UNIT, NONE, BYTES].contains(&self.sort),
-            (Some(Group::Newtype(_)), [inner]) => inner.is_fit_for_a_json_key(),
-            (Some(Group::Variant(..)), [inner]) => inner.sort == UNIT,
+            (Some(Compound::Newtype(_)), [inner]) => inner.is_fit_for_a_json_key(),
+            (Some(Compound::Variant(..)), [inner]) => inner.sort == UNIT,
             _ => false,
         }
     }
@@ -131,49 +133,49 @@ const NONE: &str = "None";
 const BYTES: &str = "bytes";
 
 #[derive(Default)]
-struct Builder {
-    digest: Digest,
+struct NodeBuilder {
+    digest: TokenDigest,
     open: Vec<Open>,
     offset: usize,
 }
 
 #[derive(Default)]
 struct Open {
-    node: Node,
+    node: ValueNode,
     /// The name of the field or the entry whose value comes next.
     key: Option<String>,
 }
 
-impl Builder {
+impl NodeBuilder {
     /// Adds a complete node to its parent. `text` is what it would be called as a key.
-    fn complete(&mut self, mut member: Node, text: Option<String>) {
+    fn complete(&mut self, mut member: ValueNode, text: Option<String>) {
         let Some(Open { node, key }) = self.open.last_mut() else { return };
         member.hash = self.digest.last;
         member.name = match node.group {
-            Some(Group::Map(_) | Group::Struct(_)) if key.is_none() => {
+            Some(Compound::Map(_) | Compound::Struct(_)) if key.is_none() => {
                 node.has_complex_key |= !member.is_fit_for_a_json_key();
                 *key = Some(text.unwrap_or_else(|| format!("#{:x}", member.hash >> 48)));
                 return;
             }
-            Some(Group::Map(_) | Group::Struct(_)) => key.take(),
-            Some(Group::List(..) | Group::Tuple(_)) => Some(node.members.len().to_string()),
-            Some(Group::Variant(_, name)) => Some(name.to_owned()),
-            Some(Group::Some | Group::Newtype(_)) | None => None,
+            Some(Compound::Map(_) | Compound::Struct(_)) => key.take(),
+            Some(Compound::List(..) | Compound::Tuple(_)) => Some(node.members.len().to_string()),
+            Some(Compound::Variant(_, name)) => Some(name.to_owned()),
+            Some(Compound::Some | Compound::Newtype(_)) | None => None,
         };
         node.members.push(member);
     }
 }
 
-impl Listener for Builder {
+impl TokenSink for NodeBuilder {
     fn take(&mut self, token: Token) {
         self.digest.take(token);
-        let node = Node { offset: self.offset, ..Node::default() };
+        let node = ValueNode { offset: self.offset, ..ValueNode::default() };
         self.offset += size_in_bincode(token);
         let (sort, text) = match token {
             Token::Open(group) => {
                 return self
                     .open
-                    .push(Open { node: Node { group: Some(group), ..node }, key: None });
+                    .push(Open { node: ValueNode { group: Some(group), ..node }, key: None });
             }
             Token::Close => {
                 let Some(closed) = self.open.pop() else { return };
@@ -194,13 +196,13 @@ impl Listener for Builder {
             Token::Char(_) => ("a char", None),
             Token::Text(text) | Token::Field(text) => ("text", Some(text.to_owned())),
         };
-        self.complete(Node { sort, ..node }, text);
+        self.complete(ValueNode { sort, ..node }, text);
     }
 }
 
 fn size_in_bincode(token: Token) -> usize {
     match token {
-        Token::None | Token::Bool(_) | Token::Open(Group::Some) => 1,
+        Token::None | Token::Bool(_) | Token::Open(Compound::Some) => 1,
         Token::Unsigned(_, 1) | Token::Signed(_, 1) => 1,
         Token::Unsigned(number, _) => size_of_number(number),
         Token::Signed(number, _) => size_of_number(number),
@@ -208,8 +210,10 @@ fn size_in_bincode(token: Token) -> usize {
         Token::Char(letter) => letter.len_utf8(),
         Token::Text(text) => size_of_number(text.len()) + text.len(),
         Token::Bytes(bytes) => size_of_number(bytes.len()) + bytes.len(),
-        Token::Open(Group::List(Some(count), _) | Group::Map(Some(count))) => size_of_number(count),
-        Token::Open(Group::Variant(index, _)) => size_of_number(index),
+        Token::Open(Compound::List(Some(count), _) | Compound::Map(Some(count))) => {
+            size_of_number(count)
+        }
+        Token::Open(Compound::Variant(index, _)) => size_of_number(index),
         _ => 0,
     }
 }

@@ -25,12 +25,12 @@ pub(crate) enum Token<'a> {
     Field(Name),
     /// A struct's field that `skip_serializing_if` leaves out.
     Skipped(Name),
-    Open(Group),
+    Open(Compound),
     Close,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Group {
+pub(crate) enum Compound {
     Some,
     Newtype(Name),
     /// Its one member is what the variant holds.
@@ -43,7 +43,7 @@ pub(crate) enum Group {
     Struct(Name),
 }
 
-pub(crate) trait Listener {
+pub(crate) trait TokenSink {
     fn take(&mut self, token: Token);
 }
 
@@ -58,13 +58,13 @@ impl<T: Serialize> Tokenize for T {
 }
 
 pub(crate) struct Tokens<'a> {
-    listener: &'a mut dyn Listener,
+    listener: &'a mut dyn TokenSink,
     is_human_readable: bool,
     depth: usize,
 }
 
 impl<'a> Tokens<'a> {
-    pub(super) fn new(listener: &'a mut dyn Listener, is_human_readable: bool) -> Self {
+    pub(super) fn new(listener: &'a mut dyn TokenSink, is_human_readable: bool) -> Self {
         Self { listener, is_human_readable, depth: 0 }
     }
 
@@ -73,7 +73,7 @@ impl<'a> Tokens<'a> {
         Ok(())
     }
 
-    fn open(&mut self, group: Group) -> Result<&mut Self, Error> {
+    fn open(&mut self, group: Compound) -> Result<&mut Self, Error> {
         self.depth += 1;
         // A unit struct or a unit variant is a group here, and no level to the limit.
         if self.depth > limits::NESTING + 1 {
@@ -88,12 +88,12 @@ impl<'a> Tokens<'a> {
         self.leaf(Token::Close)
     }
 
-    fn empty(&mut self, group: Group) -> Result<(), Error> {
+    fn empty(&mut self, group: Compound) -> Result<(), Error> {
         self.open(group)?.leaf(Token::Unit)?;
         self.close()
     }
 
-    fn wrap<T: Serialize + ?Sized>(&mut self, group: Group, inner: &T) -> Result<(), Error> {
+    fn wrap<T: Serialize + ?Sized>(&mut self, group: Compound, inner: &T) -> Result<(), Error> {
         inner.serialize(self.open(group)?)?;
         self.close()
     }
@@ -160,39 +160,39 @@ impl Serializer for &mut Tokens<'_> {
     }
 
     fn serialize_unit_struct(self, name: Name) -> Result<(), Error> {
-        self.empty(Group::Newtype(name))
+        self.empty(Compound::Newtype(name))
     }
 
     fn serialize_unit_variant(self, _: Name, index: u32, name: Name) -> Result<(), Error> {
-        self.empty(Group::Variant(index, name))
+        self.empty(Compound::Variant(index, name))
     }
 
     fn serialize_some<T: Serialize + ?Sized>(self, inner: &T) -> Result<(), Error> {
-        self.wrap(Group::Some, inner)
+        self.wrap(Compound::Some, inner)
     }
 
     fn serialize_newtype_struct<T>(self, name: Name, inner: &T) -> Result<(), Error>
     where
         T: Serialize + ?Sized,
     {
-        self.wrap(Group::Newtype(name), inner)
+        self.wrap(Compound::Newtype(name), inner)
     }
 
     fn serialize_newtype_variant<T>(self, _: Name, at: u32, name: Name, it: &T) -> Result<(), Error>
     where
         T: Serialize + ?Sized,
     {
-        self.wrap(Group::Variant(at, name), it)
+        self.wrap(Compound::Variant(at, name), it)
     }
 
     fn serialize_seq(self, length: Option<usize>) -> Result<Self, Error> {
-        self.open(Group::List(length, ""))
+        self.open(Compound::List(length, ""))
     }
 
     fn collect_seq<I: IntoIterator<Item: Serialize>>(self, items: I) -> Result<(), Error> {
         let items = items.into_iter();
         let (least, most) = items.size_hint();
-        self.open(Group::List(most.filter(|most| *most == least), std::any::type_name::<I>()))?;
+        self.open(Compound::List(most.filter(|most| *most == least), std::any::type_name::<I>()))?;
         for item in items {
             item.serialize(&mut *self)?;
         }
@@ -200,19 +200,19 @@ impl Serializer for &mut Tokens<'_> {
     }
 
     fn serialize_tuple(self, _: usize) -> Result<Self, Error> {
-        self.open(Group::Tuple(""))
+        self.open(Compound::Tuple(""))
     }
 
     fn serialize_tuple_struct(self, name: Name, _: usize) -> Result<Self, Error> {
-        self.open(Group::Tuple(name))
+        self.open(Compound::Tuple(name))
     }
 
     fn serialize_map(self, length: Option<usize>) -> Result<Self, Error> {
-        self.open(Group::Map(length))
+        self.open(Compound::Map(length))
     }
 
     fn serialize_struct(self, name: Name, _: usize) -> Result<Self, Error> {
-        self.open(Group::Struct(name))
+        self.open(Compound::Struct(name))
     }
 
     fn serialize_tuple_variant(
@@ -222,11 +222,11 @@ impl Serializer for &mut Tokens<'_> {
         name: Name,
         _: usize,
     ) -> Result<Self, Error> {
-        self.open(Group::Variant(at, name))?.open(Group::Tuple(""))
+        self.open(Compound::Variant(at, name))?.open(Compound::Tuple(""))
     }
 
     fn serialize_struct_variant(self, _: Name, at: u32, it: Name, _: usize) -> Result<Self, Error> {
-        self.open(Group::Variant(at, it))?.open(Group::Struct(""))
+        self.open(Compound::Variant(at, it))?.open(Compound::Struct(""))
     }
 }
 

@@ -5,8 +5,8 @@ use std::borrow::Cow;
 use smallvec::SmallVec;
 
 use super::Upcaster;
-use super::pass::Pass;
-use super::upcaster::Output;
+use super::pass::UpcastPass;
+use super::upcaster::Upcasted;
 use crate::domain::variant::{AsVariant, Fields};
 use crate::domain::{Codec, Event, EventKind, Invalid, limits, round_trip};
 
@@ -94,16 +94,16 @@ pub(crate) fn decode_event<E: Event>(
 }
 
 /// A payload of today's revision, with the index of its kind.
-type Part<'a> = (usize, Payload<'a>);
-type Read<'a> = dyn FnMut(&mut Pass, &[Part]) -> Result<(), String> + 'a;
+type EventPart<'a> = (usize, Payload<'a>);
+type ReadEvents<'a> = dyn FnMut(&mut UpcastPass, &[EventPart]) -> Result<(), String> + 'a;
 
 fn upcast(
     payload: &Payload,
     kinds: &[EventKind],
     upcasters: &[Upcaster],
-    read: &mut Read,
+    read: &mut ReadEvents,
 ) -> Result<(), String> {
-    Pass::run(&mut |pass| {
+    UpcastPass::run(&mut |pass| {
         let mut chain = Chain { kinds, upcasters, path: Vec::new(), parts: Vec::new() };
         chain.follow(pass, payload.clone())?;
         read(pass, &chain.parts)
@@ -116,11 +116,11 @@ struct Chain<'a> {
     /// The upcasters that have led to the payload at hand. None is used again, so that a circular
     /// chain ends in an error.
     path: Vec<usize>,
-    parts: Vec<Part<'a>>,
+    parts: Vec<EventPart<'a>>,
 }
 
 impl<'a> Chain<'a> {
-    fn follow(&mut self, pass: &mut Pass, payload: Payload<'a>) -> Result<(), String> {
+    fn follow(&mut self, pass: &mut UpcastPass, payload: Payload<'a>) -> Result<(), String> {
         if let Some(index) = payload.current(self.kinds) {
             self.parts.push((index, payload));
             let (what, count) = ("the count of its parts", self.parts.len());
@@ -133,11 +133,11 @@ impl<'a> Chain<'a> {
         };
         let Upcaster { to: (name, revision), ref step, .. } = self.upcasters[at];
         let next = match step(pass, payload.codec, &payload.bytes)? {
-            Output::Dropped => Vec::new(),
-            Output::Fields(bytes) => {
+            Upcasted::Dropped => Vec::new(),
+            Upcasted::Fields(bytes) => {
                 vec![Payload { name, revision, codec: Codec::MessagePack, bytes: bytes.into() }]
             }
-            Output::Events(events) => events,
+            Upcasted::Events(events) => events,
         };
         self.path.push(at);
         next.into_iter().try_for_each(|payload| self.follow(pass, payload))?;

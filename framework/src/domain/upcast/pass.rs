@@ -13,12 +13,12 @@ use crate::domain::codec::{Seed, Whole};
 use crate::domain::{Codec, measure};
 
 #[derive(Default)]
-pub(super) struct Pass {
+pub(super) struct UpcastPass {
     is_lenient: bool,
     originals: Originals,
 }
 
-impl Pass {
+impl UpcastPass {
     /// Runs `attempt` the plain way, and if that fails, leniently.
     pub fn run(attempt: &mut dyn FnMut(&mut Self) -> Result<(), String>) -> Result<(), String> {
         attempt(&mut Self::default())

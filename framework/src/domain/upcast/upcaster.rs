@@ -6,12 +6,12 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::events::{Payload, encode_event};
-use super::pass::Pass;
+use super::pass::UpcastPass;
 use crate::domain::{Codec, Event};
 
-type Step = dyn Fn(&mut Pass, Codec, &[u8]) -> Result<Output, String>;
+type UpcastStep = dyn Fn(&mut UpcastPass, Codec, &[u8]) -> Result<Upcasted, String>;
 
-pub(super) enum Output {
+pub(super) enum Upcasted {
     Dropped,
     /// In MessagePack.
     Fields(Vec<u8>),
@@ -26,14 +26,14 @@ pub struct Upcaster {
     pub(super) from: (&'static str, u16),
     pub(super) to: (&'static str, u16),
     pub(super) splits: bool,
-    pub(super) step: Box<Step>,
+    pub(super) step: Box<UpcastStep>,
 }
 
 impl Upcaster {
     /// The name in an upcaster of a value. No event can have it.
     pub(super) const NO_NAME: &str = "";
 
-    fn with_step(name: &'static str, revision: u16, splits: bool, step: Box<Step>) -> Self {
+    fn with_step(name: &'static str, revision: u16, splits: bool, step: Box<UpcastStep>) -> Self {
         Self { from: (name, revision), to: (name, revision.saturating_add(1)), splits, step }
     }
 
@@ -48,9 +48,9 @@ impl Upcaster {
         Old: DeserializeOwned,
         New: Serialize,
     {
-        let step = move |pass: &mut Pass, codec: Codec, bytes: &[u8]| {
-            let Some(new) = step(pass.decode(codec, bytes)?) else { return Ok(Output::Dropped) };
-            Ok(Output::Fields(pass.encode(&new)?))
+        let step = move |pass: &mut UpcastPass, codec: Codec, bytes: &[u8]| {
+            let Some(new) = step(pass.decode(codec, bytes)?) else { return Ok(Upcasted::Dropped) };
+            Ok(Upcasted::Fields(pass.encode(&new)?))
         };
         Self::with_step(name, revision, false, Box::new(step))
     }
@@ -70,7 +70,7 @@ impl Upcaster {
         Old: DeserializeOwned,
         New: Event,
     {
-        let step = move |pass: &mut Pass, codec: Codec, bytes: &[u8]| {
+        let step = move |pass: &mut UpcastPass, codec: Codec, bytes: &[u8]| {
             let mut parts = Vec::new();
             for event in &step(pass.decode(codec, bytes)?) {
                 match encode_event(event) {
@@ -78,14 +78,14 @@ impl Upcaster {
                     Err(invalid) => return Err(invalid.to_string()),
                 }
             }
-            Ok(Output::Events(parts))
+            Ok(Upcasted::Events(parts))
         };
         Self::with_step(name, revision, true, Box::new(step))
     }
 
     /// Drops every event stored as `name` at `revision`, without reading it.
     pub fn dropping(name: &'static str, revision: u16) -> Self {
-        Self::with_step(name, revision, false, Box::new(|_, _, _| Ok(Output::Dropped)))
+        Self::with_step(name, revision, false, Box::new(|_, _, _| Ok(Upcasted::Dropped)))
     }
 
     /// Reads the timers, replies or rejections that were stored at `revision` into `Old`, and gives

@@ -18,8 +18,8 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::Upcaster;
-use super::pass::Pass;
-use super::upcaster::Output;
+use super::pass::UpcastPass;
+use super::upcaster::Upcasted;
 use crate::domain::codec::Encoder;
 use crate::domain::{Aggregate, Codec, Invalid};
 
@@ -67,15 +67,15 @@ impl Revision {
     }
 
     /// Brings a value up to this revision, and gives it to `read` unless it is dropped.
-    fn upcast(self, stored: RevisedValue, read: &mut Read) -> Result<(), String> {
+    fn upcast(self, stored: RevisedValue, read: &mut ReadValue) -> Result<(), String> {
         let upcasters = self.upcasters()?;
-        Pass::run(&mut |pass| {
+        UpcastPass::run(&mut |pass| {
             let (mut revision, mut codec, mut bytes) = (stored.0, stored.1, stored.2.to_vec());
             while revision != self.number {
                 let Some(upcaster) = upcasters.iter().find(|it| it.from.1 == revision) else {
                     return Err(self.lacks_upcaster(revision));
                 };
-                let Output::Fields(next) = (upcaster.step)(pass, codec, &bytes)? else {
+                let Upcasted::Fields(next) = (upcaster.step)(pass, codec, &bytes)? else {
                     return Ok(());
                 };
                 (revision, codec, bytes) = (revision + 1, Codec::MessagePack, next);
@@ -104,7 +104,7 @@ pub(crate) fn check_revisions<A: Aggregate>() -> Result<(), String> {
     check(A::TIMER_REVISION, A::REJECTION_REVISION)
 }
 
-type Read<'a> = dyn FnMut(&mut Pass, Codec, &[u8]) -> Result<(), String> + 'a;
+type ReadValue<'a> = dyn FnMut(&mut UpcastPass, Codec, &[u8]) -> Result<(), String> + 'a;
 /// A value's revision, codec and bytes.
 type RevisedValue<'a> = (u16, Codec, &'a [u8]);
 

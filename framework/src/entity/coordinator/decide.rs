@@ -2,9 +2,9 @@
 
 use smallvec::SmallVec;
 
-use super::group::{Decided, Group, Weight};
+use super::group::{GroupedJob, JobGroup, Weight};
 use super::ids::{GroupId, MemberId};
-use super::machine::Machine;
+use super::machine::CoordinatorMachine;
 use super::queued::Queued;
 use crate::base::Obstacle;
 use crate::domain::personal::scope;
@@ -14,11 +14,11 @@ use crate::entity::life::Life;
 use crate::entity::live::Tentative;
 use crate::entity::request::Request;
 use crate::entity::staging::{Staged, Terms};
-use crate::entity::transaction::{Part, Parts};
+use crate::entity::transaction::{UntypedParticipant, UntypedParticipants};
 
-type Commits = SmallVec<[(MemberId, Staged); 2]>;
+type StagedCommits = SmallVec<[(MemberId, Staged); 2]>;
 
-impl Machine {
+impl CoordinatorMachine {
     pub fn decide(&mut self, mut queued: Queued) {
         let (request, members) = (&mut *queued.job.request, &queued.members);
         let first = &self.members[members[0]];
@@ -53,10 +53,14 @@ impl Machine {
         };
         let commits = commits.map(|all| all.into_iter().map(add).collect()).map_err(Box::new);
         self.unblocked.push(members[0]);
-        group.jobs.push(Decided { queued, commits });
+        group.jobs.push(GroupedJob { queued, commits });
     }
 
-    fn decide_single(&mut self, request: &mut Request, id: MemberId) -> Result<Commits, Invalid> {
+    fn decide_single(
+        &mut self,
+        request: &mut Request,
+        id: MemberId,
+    ) -> Result<StagedCommits, Invalid> {
         let (Request { options, body, .. }, member) = (request, &mut self.members[id]);
         let (now, unsettled_timers) = (self.node.settings.clock.now(), member.unsettled.timers);
         let terms = Terms { options, key: options.key.as_deref(), now, unsettled_timers };
@@ -71,7 +75,7 @@ impl Machine {
         &mut self,
         Request { options, participants, body, .. }: &mut Request,
         members: &[MemberId],
-    ) -> Result<Commits, Invalid> {
+    ) -> Result<StagedCommits, Invalid> {
         let named = participants.as_deref().expect("it is a transaction");
         for &member in members {
             let entity = self.members[member].entity_mut();
@@ -90,17 +94,22 @@ impl Machine {
             let &Tentative { ref state, version, life, .. } =
                 entity.tentative.as_ref().expect("it has been prepared");
             let (id, is_closed) = (entity.durable.id(), life != Life::Open);
-            Part { id, state: &**state, version, is_closed, effects }
+            UntypedParticipant { id, state: &**state, version, is_closed, effects }
         });
         let keeps_key = options.key.is_some();
         let happened_at = options.happened_at().unwrap_or(now);
-        if !body.transact(Parts::new(&mut parts, &named.lengths, happened_at, metadata))? {
+        if !body.transact(UntypedParticipants::new(
+            &mut parts,
+            &named.lengths,
+            happened_at,
+            metadata,
+        ))? {
             effects.fill_with(|| None);
         }
 
         let writes = |index: usize| effects[index].is_some() || index == 0 && keeps_key;
         let count = (0..members.len()).filter(|&index| writes(index)).count();
-        let (id, mut commits, mut size) = (self.node.next_commit_id(), Commits::new(), 0);
+        let (id, mut commits, mut size) = (self.node.next_commit_id(), StagedCommits::new(), 0);
         let staged = (0..members.len()).filter(|&index| writes(index)).try_for_each(|index| {
             let member = &mut self.members[members[index]];
             let key = options.key.as_deref().filter(|_| index == 0);
@@ -142,7 +151,7 @@ impl Machine {
     fn join_groups(&mut self, members: &[MemberId]) -> GroupId {
         let groups = self.staged_groups(members);
         let largest = groups.iter().copied().max_by_key(|&group| self.groups[group].weight.parts);
-        let id = largest.unwrap_or_else(|| self.groups.insert(Group::default()));
+        let id = largest.unwrap_or_else(|| self.groups.insert(JobGroup::default()));
         for other in groups.into_iter().filter(|&other| other != id) {
             let other = self.groups.remove(other);
             other.members.iter().for_each(|&member| self.members[member].staged = Some(id));

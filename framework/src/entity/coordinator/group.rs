@@ -11,9 +11,9 @@ use crate::store::AtomicAppend;
 
 /// Jobs that share an entity are in one group, in the order in which they were decided.
 #[derive(Default)]
-pub(super) struct Group {
+pub(super) struct JobGroup {
     pub members: MemberIds,
-    pub jobs: SmallVec<[Decided; 1]>,
+    pub jobs: SmallVec<[GroupedJob; 1]>,
     /// The jobs' commits, in their order. They leave when the group is submitted.
     pub commits: Vec<(MemberId, Staged)>,
     /// How many of its members are still in flight in another group.
@@ -21,7 +21,7 @@ pub(super) struct Group {
     pub weight: Weight,
 }
 
-pub(super) struct Decided {
+pub(super) struct GroupedJob {
     pub queued: Queued,
     /// Its commits. An error may be due only to a stale state, so it too waits for the group.
     pub commits: Result<SmallVec<[(MemberId, UnsettledPart); 2]>, Box<RequestError>>,
@@ -51,7 +51,7 @@ impl Weight {
     }
 }
 
-impl Group {
+impl JobGroup {
     /// The two have no entity in common, so either order of their jobs is a serial one.
     pub fn absorb(&mut self, other: Self) {
         self.members.extend(other.members);

@@ -14,7 +14,7 @@ use slab::Slab;
 use smol_str::SmolStr;
 use tokio::time::Instant;
 
-use super::group::Group;
+use super::group::JobGroup;
 use super::ids::{GroupId, JobId, MemberId, MemberIds};
 use super::member::{Member, Presence};
 use super::message::{FirstUse, Loading};
@@ -32,27 +32,28 @@ use crate::keyring::Keyring;
 use crate::store::{AtomicAppend, Head};
 
 /// What the machine wants done next.
-pub(super) enum Action {
-    /// Load the entity, or catch it up, and call [`Machine::loaded`].
+pub(super) enum CoordinatorAction {
+    /// Load the entity, or catch it up, and call [`CoordinatorMachine::loaded`].
     Load(MemberId, Arc<Directory>, Loading),
-    /// Look for the job's key, and call [`Machine::looked_up`].
+    /// Look for the job's key, and call [`CoordinatorMachine::looked_up`].
     Lookup(JobId, EntityKey, Box<CommandKey>, Lookup),
-    /// Fetch these subjects' keys for the job, and call [`Machine::fetched_keys`].
+    /// Fetch these subjects' keys for the job, and call [`CoordinatorMachine::fetched_keys`].
     FetchKeys(JobId, Vec<SmolStr>),
-    /// Store this, no sooner than the instant, and call [`Machine::completed`].
+    /// Store this, no sooner than the instant, and call [`CoordinatorMachine::completed`].
     Append(GroupId, Write<AtomicAppend>, Option<Instant>),
-    /// Make sure that the entities are still at these heads, and call [`Machine::completed`].
+    /// Make sure that these are still the entities' heads, and call
+    /// [`CoordinatorMachine::completed`].
     Check(GroupId, Vec<(EntityKey, Head)>),
 }
 
-pub(super) struct Machine {
+pub(super) struct CoordinatorMachine {
     pub node: Arc<Node>,
     pub keyring: Option<Arc<Keyring>>,
     pub members: Slab<Member>,
     by_key: HashMap<EntityKey, MemberId>,
     pub waiting: HashMap<JobId, Queued>,
     last_job: JobId,
-    pub groups: Slab<Group>,
+    pub groups: Slab<JobGroup>,
     /// Members whose first waiting job may be able to go on.
     pub woken: VecDeque<MemberId>,
     /// Members whose staged group may be able to leave.
@@ -61,10 +62,10 @@ pub(super) struct Machine {
     ended: Vec<MemberId>,
     /// Jobs that are durable, and are answered as soon as the next appends are on their way.
     pub stored: Vec<(Job, Head)>,
-    pub actions: Vec<Action>,
+    pub actions: Vec<CoordinatorAction>,
 }
 
-impl Machine {
+impl CoordinatorMachine {
     pub fn new(node: Arc<Node>, keyring: Option<Arc<Keyring>>) -> Self {
         let (members, by_key, waiting, last_job, groups) = Default::default();
         let (woken, unblocked, ended, stored, actions) = Default::default();
@@ -109,7 +110,7 @@ impl Machine {
     }
 
     /// Does all that can be done without I/O, and gives what needs it.
-    pub fn advance(&mut self) -> impl Iterator<Item = Action> {
+    pub fn advance(&mut self) -> impl Iterator<Item = CoordinatorAction> {
         while !(self.woken.is_empty() && self.unblocked.is_empty()) {
             while let Some(member) = self.woken.pop_front() {
                 self.look_at(member);
@@ -176,7 +177,10 @@ impl Machine {
 
     /// Gives a job that has just been taken its place again, until its subjects' keys are there.
     pub fn wait_for_keys(&mut self, queued: Queued) {
-        self.actions.push(Action::FetchKeys(queued.id, queued.job.request.missing_keys().to_vec()));
+        self.actions.push(CoordinatorAction::FetchKeys(
+            queued.id,
+            queued.job.request.missing_keys().to_vec(),
+        ));
         self.put_back(queued);
     }
 
@@ -226,7 +230,7 @@ impl Machine {
                 std::mem::replace(presence, Presence::Loading)
         {
             let loading = Loading { entity, reservation, after: self.last_job };
-            self.actions.push(Action::Load(id, directory.clone(), loading));
+            self.actions.push(CoordinatorAction::Load(id, directory.clone(), loading));
         }
         Ok(())
     }
@@ -261,7 +265,12 @@ impl Machine {
             (_, KeySearch::Running { .. }) => false,
             (Some(lookup), _) => {
                 queued.key = KeySearch::Running { epoch };
-                self.actions.push(Action::Lookup(id, member.key.clone(), key.clone(), lookup));
+                self.actions.push(CoordinatorAction::Lookup(
+                    id,
+                    member.key.clone(),
+                    key.clone(),
+                    lookup,
+                ));
                 false
             }
         }

@@ -21,15 +21,15 @@ use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::time::{Instant, MissedTickBehavior, interval, sleep_until};
 
 use self::ids::GroupId;
-use self::machine::{Action, Machine};
+use self::machine::{CoordinatorAction, CoordinatorMachine};
 use self::message::Loading;
 pub(super) use self::message::{CoordinatorMessage, Inbox};
 use super::address::Address;
-use super::directory::Shared;
+use super::directory::DirectoryShared;
 use super::recovery::{catch_up, first_use};
 use super::sealing::fetch_keys;
 use crate::domain::EntityKey;
-use crate::journal::{Listener, Node, Settled, has_any_moved, rest_of_transaction};
+use crate::journal::{AppendListener, Node, Settled, has_any_moved, rest_of_transaction};
 use crate::store::{AtomicAppend, Head};
 
 /// How often waiting transactions are held against their deadlines.
@@ -37,8 +37,11 @@ const SWEEP: Duration = Duration::from_millis(100);
 /// So many messages are taken before any is acted on.
 const MOST_AT_ONCE: usize = 64;
 
-pub(super) async fn run(shared: Arc<Shared>, mut inbox: UnboundedReceiver<CoordinatorMessage>) {
-    let mut machine = Machine::new(shared.node.clone(), shared.keyring.clone());
+pub(super) async fn run(
+    shared: Arc<DirectoryShared>,
+    mut inbox: UnboundedReceiver<CoordinatorMessage>,
+) {
+    let mut machine = CoordinatorMachine::new(shared.node.clone(), shared.keyring.clone());
     let mut messages = Vec::new();
     let mut sweeps = interval(SWEEP);
     sweeps.set_missed_tick_behavior(MissedTickBehavior::Delay);
@@ -58,7 +61,7 @@ pub(super) async fn run(shared: Arc<Shared>, mut inbox: UnboundedReceiver<Coordi
     }
 }
 
-fn receive(machine: &mut Machine, message: CoordinatorMessage) {
+fn receive(machine: &mut CoordinatorMachine, message: CoordinatorMessage) {
     match message {
         CoordinatorMessage::Transaction(job) => {
             let member = |Address { directory, key }: &Address| {
@@ -83,27 +86,30 @@ fn receive(machine: &mut Machine, message: CoordinatorMessage) {
 
 struct GroupListener(GroupId, Inbox);
 
-impl Listener for GroupListener {
+impl AppendListener for GroupListener {
     fn settled(&self, settled: Settled) {
         let _ = self.1.send(CoordinatorMessage::Completed(self.0, settled));
     }
 }
 
 /// Each action runs beside the coordinator, so that none holds up the jobs that do not need it.
-fn act(Shared { node, coordinator, keyring, .. }: &Shared, action: Action) {
+fn act(
+    DirectoryShared { node, coordinator, keyring, .. }: &DirectoryShared,
+    action: CoordinatorAction,
+) {
     let (tasks, node, inbox) = (&node.tasks, node.clone(), coordinator.clone());
     match action {
-        Action::Append(group, write, None) => {
+        CoordinatorAction::Append(group, write, None) => {
             node.submit(write, Arc::new(GroupListener(group, inbox)));
         }
-        Action::Append(group, write, Some(later)) => tasks.spawn(async move {
+        CoordinatorAction::Append(group, write, Some(later)) => tasks.spawn(async move {
             sleep_until(later).await;
             node.submit(write, Arc::new(GroupListener(group, inbox)));
         }),
-        Action::Check(group, expected) => tasks.spawn(async move {
+        CoordinatorAction::Check(group, expected) => tasks.spawn(async move {
             GroupListener(group, inbox).settled(check(&node, &expected).await);
         }),
-        Action::Load(member, directory, mut loading) => tasks.spawn(async move {
+        CoordinatorAction::Load(member, directory, mut loading) => tasks.spawn(async move {
             let (began, Loading { entity, reservation, .. }) = (Instant::now(), &mut loading);
             let loaded =
                 catch_up(&directory.shared.loader, &entity.key, &mut entity.durable, reservation)
@@ -111,14 +117,14 @@ fn act(Shared { node, coordinator, keyring, .. }: &Shared, action: Action) {
             directory.metrics.loads.record(began.elapsed());
             let _ = inbox.send(CoordinatorMessage::Loaded(member, loading, loaded));
         }),
-        Action::FetchKeys(job, subjects) => {
+        CoordinatorAction::FetchKeys(job, subjects) => {
             let keyring = keyring.clone();
             tasks.spawn(async move {
                 let keys = fetch_keys(keyring.as_ref(), subjects).await;
                 let _ = inbox.send(CoordinatorMessage::FetchedKeys(job, keys));
             });
         }
-        Action::Lookup(job, entity, key, lookup) => tasks.spawn(async move {
+        CoordinatorAction::Lookup(job, entity, key, lookup) => tasks.spawn(async move {
             let found = async {
                 let Some(first) = first_use(&node, &entity, &key, lookup).await? else {
                     return Ok(None);

@@ -5,16 +5,16 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use smallvec::SmallVec;
 
-use super::group::{Decided, Group};
+use super::group::{GroupedJob, JobGroup};
 use super::ids::{GroupId, MemberId};
-use super::machine::{Action, Machine};
+use super::machine::{CoordinatorAction, CoordinatorMachine};
 use super::queued::Queued;
 use crate::domain::{EntityKey, Invalid};
 use crate::entity::error::RequestError;
 use crate::journal::{Entry, Settled, Write};
 use crate::store::{AtomicAppend, Head};
 
-impl Machine {
+impl CoordinatorMachine {
     /// Puts the member's staged group in flight, unless one of its members is in flight already.
     pub fn submit_group_of(&mut self, member: MemberId) {
         let staged = self.members.get(member).and_then(|member| member.staged);
@@ -51,7 +51,7 @@ impl Machine {
                 fairness.iter_mut().for_each(|fairness| fairness.share_pause(later));
             }
         }
-        self.actions.push(Action::Append(id, write, later));
+        self.actions.push(CoordinatorAction::Append(id, write, later));
     }
 
     /// A group that stores nothing is answered once its members are known to have been at their
@@ -61,7 +61,7 @@ impl Machine {
     /// that another node keeps writing a check would never pass. The others need one even then:
     /// a transaction may have been stored between two loads.
     fn check(&mut self, id: GroupId, mut expected: Vec<(EntityKey, Head)>) {
-        let Group { members, jobs, .. } = &self.groups[id];
+        let JobGroup { members, jobs, .. } = &self.groups[id];
         let last_job = jobs.iter().map(|decided| decided.queued.id).max();
         if let Some(latest) = (0..members.len()).max_by_key(|&index| expected[index].1.position)
             && self.members[members[latest]].loaded_after >= last_job
@@ -70,12 +70,12 @@ impl Machine {
         }
         match expected.is_empty() || self.node.is_alone() {
             true => self.completed(id, Settled::Committed(Default::default())),
-            false => self.actions.push(Action::Check(id, expected)),
+            false => self.actions.push(CoordinatorAction::Check(id, expected)),
         }
     }
 
     pub fn completed(&mut self, id: GroupId, settled: Settled) {
-        let Group { members, jobs, .. } = self.groups.remove(id);
+        let JobGroup { members, jobs, .. } = self.groups.remove(id);
         for &id in &members {
             let member = &mut self.members[id];
             member.is_in_flight = false;
@@ -99,7 +99,7 @@ impl Machine {
             self.start_over(member);
             self.members[member].entity_mut().is_current &= !is_stale;
         }
-        for Decided { queued, .. } in jobs.into_iter().rev() {
+        for GroupedJob { queued, .. } in jobs.into_iter().rev() {
             match &error {
                 None => self.put_back(queued),
                 Some(error) => {
@@ -110,10 +110,10 @@ impl Machine {
         }
     }
 
-    fn answer(&mut self, jobs: impl IntoIterator<Item = Decided>, entries: &[Arc<Entry>]) {
+    fn answer(&mut self, jobs: impl IntoIterator<Item = GroupedJob>, entries: &[Arc<Entry>]) {
         // Only an `evolve` that is not deterministic can fail the second time that it runs.
         let (mut entries, mut broken) = (entries.iter(), Vec::<(MemberId, Invalid)>::new());
-        for Decided { queued: Queued { mut job, members, .. }, commits } in jobs {
+        for GroupedJob { queued: Queued { mut job, members, .. }, commits } in jobs {
             self.end(&members);
             let damage = broken.iter().find(|(member, _)| members.contains(member));
             let commits = match (commits, damage) {
@@ -159,8 +159,8 @@ impl Machine {
     /// jobs again. Their other members may have commits in flight, which stay as they are.
     fn start_over(&mut self, id: MemberId) {
         if let Some(group) = self.members[id].staged {
-            let Group { members, jobs, .. } = self.groups.remove(group);
-            for Decided { queued, commits } in jobs.into_iter().rev() {
+            let JobGroup { members, jobs, .. } = self.groups.remove(group);
+            for GroupedJob { queued, commits } in jobs.into_iter().rev() {
                 for (member, part) in commits.into_iter().flatten() {
                     self.members[member].unsettled.remove(part);
                 }

@@ -22,7 +22,7 @@ use super::admission::Waiter;
 use super::aggregate_type::AggregateType;
 use super::authorization::Authorizer;
 use super::budget::Budget;
-use super::cache::Cache;
+use super::cache::IdleCache;
 use super::coordinator::{CoordinatorMessage, Inbox};
 use super::error::RequestError;
 use super::fairness::Fairness;
@@ -44,7 +44,7 @@ const TOO_MANY_FOR_ONE: Obstacle = Obstacle::Overloaded("pending commands for on
 const MOST_ACTORS: usize = 16_384;
 
 /// What all directories of an app share.
-pub(super) struct Shared {
+pub(super) struct DirectoryShared {
     pub node: Arc<Node>,
     pub supervisor: ActorCell,
     pub loader: Loader,
@@ -62,20 +62,20 @@ pub(super) struct Shared {
 
 pub(super) struct Directory {
     pub aggregate: &'static AggregateType,
-    pub shared: Arc<Shared>,
+    pub shared: Arc<DirectoryShared>,
     pub metrics: Metrics,
     /// The memory of the busy entities' states.
     pub budget: Arc<Budget>,
-    entities: Mutex<Entities>,
+    entities: Mutex<DirectoryState>,
 }
 
-struct Entities {
+struct DirectoryState {
     busy: HashMap<EntityKey, Busy>,
     /// The busy entities that wait for an actor, in the order in which they came.
     queue: VecDeque<Box<LiveEntity>>,
     /// How many jobs the coordinator has for each entity that is lent to it.
     lent: HashMap<EntityKey, usize>,
-    idle: Cache,
+    idle: IdleCache,
     /// Actors without an entity. The last was used last, so its memory is the warmest.
     spare: Vec<ActorRef<EntityMessage>>,
     /// What the gauge of live entities has been told.
@@ -109,13 +109,13 @@ pub(super) enum Admission {
 }
 
 impl Directory {
-    pub fn new(aggregate: &'static AggregateType, shared: Arc<Shared>) -> Self {
+    pub fn new(aggregate: &'static AggregateType, shared: Arc<DirectoryShared>) -> Self {
         let (busy, queue, lent, idle, spare, reported) = Default::default();
         Self {
             budget: Arc::new(Budget::new(shared.node.settings.entity_memory)),
             metrics: Metrics::of(aggregate.name),
             aggregate,
-            entities: Mutex::new(Entities { busy, queue, lent, idle, spare, reported }),
+            entities: Mutex::new(DirectoryState { busy, queue, lent, idle, spare, reported }),
             shared,
         }
     }
@@ -201,7 +201,7 @@ impl Directory {
     /// Gives an entity an actor, and that actor its first jobs.
     fn start(
         self: &Arc<Self>,
-        entities: &mut Entities,
+        entities: &mut DirectoryState,
         entity: Box<LiveEntity>,
         jobs: impl IntoIterator<Item = Job>,
     ) -> Result<(), Obstacle> {
@@ -221,7 +221,7 @@ impl Directory {
     }
 
     fn spawn(self: &Arc<Self>) -> Result<ActorRef<EntityMessage>, Obstacle> {
-        let Shared { node, supervisor, .. } = &*self.shared;
+        let DirectoryShared { node, supervisor, .. } = &*self.shared;
         // The caller may be on a thread of its own.
         let _inside = node.tasks.runtime.enter();
         ActorRuntime::spawn_linked_instant(None, EntityActor(self.clone()), (), supervisor.clone())
@@ -269,7 +269,7 @@ impl Directory {
         }
     }
 
-    fn start_queued(self: &Arc<Self>, entities: &mut Entities) {
+    fn start_queued(self: &Arc<Self>, entities: &mut DirectoryState) {
         while entities.running() < self.most_actors()
             && let Some(entity) = entities.queue.pop_front()
             && let Some(Busy::Queued(jobs)) = entities.busy.remove(&entity.key)
@@ -279,7 +279,7 @@ impl Directory {
         }
     }
 
-    fn report(&self, entities: &mut Entities) {
+    fn report(&self, entities: &mut DirectoryState) {
         let live = entities.live();
         if live != entities.reported {
             self.metrics.live.increment(live as f64 - entities.reported as f64);
@@ -290,7 +290,7 @@ impl Directory {
     /// Drops every entity and every job that has no actor, because the app has ended.
     pub fn clear(&self) {
         let mut entities = self.entities.lock();
-        let Entities { busy, queue, lent, idle, spare, .. } = &mut *entities;
+        let DirectoryState { busy, queue, lent, idle, spare, .. } = &mut *entities;
         let _freed_last = (std::mem::take(busy), std::mem::take(queue), std::mem::take(idle));
         lent.clear();
         spare.clear();
@@ -308,7 +308,7 @@ impl Directory {
     }
 }
 
-impl Entities {
+impl DirectoryState {
     fn running(&self) -> usize {
         self.busy.len() - self.queue.len()
     }

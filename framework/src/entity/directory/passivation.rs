@@ -1,11 +1,11 @@
 //! Letting idle entities go, and snapshotting them as they do.
 
-use super::{Directory, Entities};
+use super::{Directory, DirectoryState};
 use crate::entity::live::LiveEntity;
 
 impl Directory {
     /// Evicts the idle entities that are over the bounds, and releases the lock.
-    pub(super) fn trim(&self, mut entities: parking_lot::MutexGuard<Entities>) {
+    pub(super) fn trim(&self, mut entities: parking_lot::MutexGuard<DirectoryState>) {
         let settings = &self.shared.node.settings;
         let room = settings.live_entities.map(|most| most.saturating_sub(entities.in_use()));
         let evicted = entities.idle.trim(room.unwrap_or(usize::MAX), settings.entity_memory);

@@ -6,7 +6,7 @@ use std::marker::PhantomData;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::{Participants, Parts, Rejected, run};
+use super::{Participants, Rejected, UntypedParticipants, run};
 use crate::base::SendError;
 use crate::domain::{Codec, Invalid, Position, Revision, ValueCodec, guarded};
 use crate::entity::body::Body;
@@ -34,12 +34,12 @@ pub struct TransactionReceipt<Reply = ()> {
 pub(super) type Transacted<Reply, R> = Result<TransactionReceipt<Reply>, SendError<R>>;
 
 /// How a keyed transaction's outcome is stored and read again. No other needs serde.
-pub(super) struct OutcomeCodec<Reply, R> {
+pub(super) struct TransactionCodec<Reply, R> {
     encode: fn(&Result<Reply, R>) -> EncodedOutcome,
     decode: fn(&Keyed) -> Result<Result<Reply, R>, String>,
 }
 
-impl<Reply, R> OutcomeCodec<Reply, R>
+impl<Reply, R> TransactionCodec<Reply, R>
 where
     Reply: Serialize + DeserializeOwned,
     R: Serialize + DeserializeOwned,
@@ -59,25 +59,25 @@ where
     const REJECTIONS: ValueCodec<R> = ValueCodec::new(CODEC, Revision::FIRST);
 }
 
-pub(super) struct Closure<P: Participants, F, Reply: 'static> {
+pub(super) struct TransactionBody<P: Participants, F, Reply: 'static> {
     /// It is dropped when the transaction is done, however long the caller leaves the answer.
     closure: Option<F>,
-    codec: Option<&'static OutcomeCodec<Reply, P::Rejection>>,
+    codec: Option<&'static TransactionCodec<Reply, P::Rejection>>,
     outcome: Option<Result<Reply, P::Rejection>>,
     participants: PhantomData<fn() -> P>,
 }
 
-impl<P: Participants, F, Reply> Closure<P, F, Reply> {
-    pub fn new(closure: F, codec: Option<&'static OutcomeCodec<Reply, P::Rejection>>) -> Self {
+impl<P: Participants, F, Reply> TransactionBody<P, F, Reply> {
+    pub fn new(closure: F, codec: Option<&'static TransactionCodec<Reply, P::Rejection>>) -> Self {
         Self { closure: Some(closure), codec, outcome: None, participants: PhantomData }
     }
 }
 
-impl<P: Participants, F, Reply: Send> Body for Closure<P, F, Reply>
+impl<P: Participants, F, Reply: Send> Body for TransactionBody<P, F, Reply>
 where
     F: Fn(&mut P::Open<'_>) -> Result<Reply, Rejected> + Send,
 {
-    fn transact(&mut self, parts: Parts) -> Result<bool, Invalid> {
+    fn transact(&mut self, parts: UntypedParticipants) -> Result<bool, Invalid> {
         let Some(closure) = &self.closure else { return Ok(false) };
         let outcome = guarded("a transaction", || run::<P, _>(parts, closure))??;
         Ok(self.outcome.insert(outcome).is_ok())
@@ -103,7 +103,7 @@ where
 
 pub(super) fn receipt<Reply: 'static, R: 'static>(
     response: Response,
-    codec: Option<&OutcomeCodec<Reply, R>>,
+    codec: Option<&TransactionCodec<Reply, R>>,
 ) -> Transacted<Reply, R> {
     let (outcome, position, repeated) = match response {
         Response::Decided(mut request, head) => {

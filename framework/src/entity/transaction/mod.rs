@@ -14,4 +14,4 @@ pub use rejection::{Rejected, RejectedAt, RejectedBy};
 pub use sending::Transaction;
 
 pub(crate) use participants::{Names, run};
-pub(crate) use parts::{Effects, Part, Parts};
+pub(crate) use parts::{Effects, UntypedParticipant, UntypedParticipants};

@@ -4,7 +4,7 @@ use std::cell::OnceCell;
 use std::fmt;
 
 use super::Rejected;
-use super::parts::{Effects, Part};
+use super::parts::{Effects, UntypedParticipant};
 use crate::domain::{
     Context, Decide, Effect, EntityKey, Evolve, Invalid, Metadata, Timestamp, emit_all,
     encode_event,
@@ -39,11 +39,11 @@ pub struct Participant<'a, A: Evolve> {
 impl<'a, A: Evolve> Participant<'a, A> {
     pub(super) fn new(
         index: usize,
-        part: Part<'a>,
+        part: UntypedParticipant<'a>,
         now: Timestamp,
         metadata: &'a Metadata,
     ) -> Self {
-        let Part { id, state, version, is_closed, effects } = part;
+        let UntypedParticipant { id, state, version, is_closed, effects } = part;
         let (id, before, after) = (downcast(id), downcast(state), OnceCell::new());
         Self { index, id, before, after, version, is_closed, now, metadata, effects }
     }

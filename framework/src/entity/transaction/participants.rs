@@ -7,8 +7,8 @@
 use std::any::Any;
 use std::fmt::Debug;
 
-use super::parts::Parts;
-use super::rejection::Closed;
+use super::parts::UntypedParticipants;
+use super::rejection::ClosedParticipant;
 use super::{Participant, Rejected, RejectedAt, RejectedBy};
 use crate::domain::{Evolve, Invalid};
 use crate::entity::Entity;
@@ -43,10 +43,10 @@ pub trait Participants: 'static {
     type Rejection: Debug + Send + 'static;
 
     #[doc(hidden)]
-    fn open<'a>(parts: &mut Parts<'a, '_>) -> Self::Open<'a>;
+    fn open<'a>(parts: &mut UntypedParticipants<'a, '_>) -> Self::Open<'a>;
 
     #[doc(hidden)]
-    fn find(search: &mut Search) -> Option<Self::Rejection>;
+    fn find(search: &mut RejectionSearch) -> Option<Self::Rejection>;
 }
 
 #[derive(Default)]
@@ -57,14 +57,14 @@ pub struct Names {
 }
 
 /// A walk to the participant that a [`Rejected`] names.
-pub struct Search<'a> {
+pub struct RejectionSearch<'a> {
     /// How many participants are still to be passed.
     before: usize,
     rejection: Option<Box<dyn Any>>,
     lengths: std::slice::Iter<'a, usize>,
 }
 
-impl Search<'_> {
+impl RejectionSearch<'_> {
     fn take_if_next(&mut self) -> Option<Box<dyn Any>> {
         let is_next = self.before == 0;
         self.before = self.before.saturating_sub(1);
@@ -74,17 +74,21 @@ impl Search<'_> {
 
 /// Runs a transaction's closure. The test kit runs this too.
 pub(crate) fn run<P: Participants, T>(
-    mut parts: Parts,
+    mut parts: UntypedParticipants,
     closure: impl FnOnce(&mut P::Open<'_>) -> Result<T, Rejected>,
 ) -> Result<Result<T, P::Rejection>, Invalid> {
     let lengths = parts.lengths.clone();
     match closure(&mut P::open(&mut parts)) {
         Ok(reply) => Ok(Ok(reply)),
         Err(Rejected { index, rejection }) => {
-            if let Some(Closed(entity)) = rejection.downcast_ref() {
+            if let Some(ClosedParticipant(entity)) = rejection.downcast_ref() {
                 return Err(Invalid::Closed { entity: entity.clone() });
             }
-            let found = P::find(&mut Search { before: index, rejection: Some(rejection), lengths });
+            let found = P::find(&mut RejectionSearch {
+                before: index,
+                rejection: Some(rejection),
+                lengths,
+            });
             found.map(Err).ok_or_else(foreign_rejection)
         }
     }
@@ -106,13 +110,13 @@ impl<A: Evolve> Participants for Entity<A> {
     type Open<'a> = Participant<'a, A>;
     type Rejection = A::Rejection;
 
-    fn open<'a>(parts: &mut Parts<'a, '_>) -> Participant<'a, A> {
+    fn open<'a>(parts: &mut UntypedParticipants<'a, '_>) -> Participant<'a, A> {
         let part = parts.parts.next().expect("there is a part for each entity that was named");
         parts.opened += 1;
         Participant::new(parts.opened - 1, part, parts.now, parts.metadata)
     }
 
-    fn find(search: &mut Search) -> Option<A::Rejection> {
+    fn find(search: &mut RejectionSearch) -> Option<A::Rejection> {
         Some(*search.take_if_next()?.downcast().ok()?)
     }
 }
@@ -138,11 +142,11 @@ impl<P: Participants> Participants for Vec<P> {
     type Open<'a> = Vec<P::Open<'a>>;
     type Rejection = RejectedAt<P::Rejection>;
 
-    fn open<'a>(parts: &mut Parts<'a, '_>) -> Self::Open<'a> {
+    fn open<'a>(parts: &mut UntypedParticipants<'a, '_>) -> Self::Open<'a> {
         (0..parts.lengths.next().copied().unwrap_or(0)).map(|_| P::open(parts)).collect()
     }
 
-    fn find(search: &mut Search) -> Option<Self::Rejection> {
+    fn find(search: &mut RejectionSearch) -> Option<Self::Rejection> {
         let mut indexes = 0..*search.lengths.next()?;
         indexes.find_map(|index| Some(RejectedAt { index, rejection: P::find(search)? }))
     }
@@ -162,11 +166,11 @@ macro_rules! tuples {
             type Open<'a> = ($($P::Open<'a>,)+);
             type Rejection = RejectedBy<$($P::Rejection),+>;
 
-            fn open<'a>(parts: &mut Parts<'a, '_>) -> Self::Open<'a> {
+            fn open<'a>(parts: &mut UntypedParticipants<'a, '_>) -> Self::Open<'a> {
                 ($($P::open(parts),)+)
             }
 
-            fn find(search: &mut Search) -> Option<Self::Rejection> {
+            fn find(search: &mut RejectionSearch) -> Option<Self::Rejection> {
                 $(if let Some(rejection) = $P::find(search) {
                     return Some(RejectedBy::$Variant(rejection));
                 })+

@@ -7,7 +7,7 @@ use crate::domain::{Invalid, Metadata, Timestamp};
 use crate::entity::decision::DecisionContext;
 
 /// A participant without its type.
-pub(crate) struct Part<'a> {
+pub(crate) struct UntypedParticipant<'a> {
     pub id: &'a dyn Any,
     pub state: &'a dyn Any,
     pub version: u64,
@@ -22,17 +22,17 @@ pub(crate) trait Effects: Any {
     fn stage(&self, on: &mut DecisionContext) -> Result<(), Invalid>;
 }
 
-pub struct Parts<'a, 'b> {
-    pub(super) parts: &'b mut dyn Iterator<Item = Part<'a>>,
+pub struct UntypedParticipants<'a, 'b> {
+    pub(super) parts: &'b mut dyn Iterator<Item = UntypedParticipant<'a>>,
     pub(super) opened: usize,
     pub(super) lengths: std::slice::Iter<'b, usize>,
     pub(super) now: Timestamp,
     pub(super) metadata: &'a Metadata,
 }
 
-impl<'a, 'b> Parts<'a, 'b> {
+impl<'a, 'b> UntypedParticipants<'a, 'b> {
     pub(crate) fn new(
-        parts: &'b mut dyn Iterator<Item = Part<'a>>,
+        parts: &'b mut dyn Iterator<Item = UntypedParticipant<'a>>,
         lengths: &'b [usize],
         now: Timestamp,
         metadata: &'a Metadata,

@@ -19,11 +19,11 @@ pub struct Rejected {
 }
 
 /// Stands in a [`Rejected`] for a command to this entity, which is closed.
-pub(super) struct Closed(pub EntityKey);
+pub(super) struct ClosedParticipant(pub EntityKey);
 
 impl Rejected {
     pub(super) fn closed(index: usize, entity: EntityKey) -> Self {
-        Self { index, rejection: Box::new(Closed(entity)) }
+        Self { index, rejection: Box::new(ClosedParticipant(entity)) }
     }
 }
 

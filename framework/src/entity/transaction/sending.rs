@@ -9,18 +9,18 @@ use futures::future::BoxFuture;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::body::{Closure, OutcomeCodec, Transacted, receipt};
+use super::body::{Transacted, TransactionBody, TransactionCodec, receipt};
 use super::{IntoParticipants, Names, Participants, Rejected, TransactionReceipt};
 use crate::base::{SendError, deadline_after};
 use crate::domain::{EntityKey, Evolve, Invalid, Metadata, Timestamp, limits};
 use crate::entity::address::Address;
 use crate::entity::call::Outgoing;
-use crate::entity::directory::Shared;
+use crate::entity::directory::DirectoryShared;
 use crate::entity::error::RequestError;
 use crate::entity::keys::{Cause, CommandKey};
-use crate::entity::metrics::Outcome;
-use crate::entity::options::Options;
-use crate::entity::request::{Named, Request};
+use crate::entity::metrics::CommandOutcome;
+use crate::entity::options::SendOptions;
+use crate::entity::request::{ParticipantList, Request};
 use crate::entity::{Entities, Entity};
 use crate::store::AtomicAppend;
 
@@ -34,13 +34,13 @@ pub struct Transaction<P: Participants, F, Reply: 'static> {
     untyped: Untyped,
     closure: F,
     /// It is there if the options have a key.
-    codec: Option<&'static OutcomeCodec<Reply, P::Rejection>>,
+    codec: Option<&'static TransactionCodec<Reply, P::Rejection>>,
 }
 
 struct Untyped {
-    shared: Arc<Shared>,
+    shared: Arc<DirectoryShared>,
     names: Names,
-    options: Options,
+    options: SendOptions,
     /// Without an entity, it is the first participant's.
     expected: Vec<(Option<EntityKey>, u64)>,
     timeout: Option<Duration>,
@@ -75,7 +75,7 @@ impl<P: Participants, F, Reply> Transaction<P, F, Reply> {
         P::Rejection: Serialize + DeserializeOwned,
     {
         self.untyped.options.key = Some(Box::new(CommandKey { text: key, cause }));
-        self.codec = Some(&OutcomeCodec::NEW);
+        self.codec = Some(&TransactionCodec::NEW);
         self
     }
 
@@ -144,13 +144,14 @@ impl Untyped {
         let expected = expected.into_iter().map(index_of).collect::<Result<_, _>>()?;
         let deadline = deadline_after(timeout.unwrap_or(shared.node.settings.timeout));
         let first = addresses[0].clone();
-        request.participants = Some(Box::new(Named { addresses, lengths, expected, deadline }));
+        request.participants =
+            Some(Box::new(ParticipantList { addresses, lengths, expected, deadline }));
         request.options = options;
         Ok(Outgoing::new(first, request, "transaction", timeout))
     }
 }
 
-fn check(shared: &Arc<Shared>, addresses: &[Address]) -> Result<(), Invalid> {
+fn check(shared: &Arc<DirectoryShared>, addresses: &[Address]) -> Result<(), Invalid> {
     limits::check("the count of participants", addresses.len(), limits::PARTICIPANTS)?;
     if addresses.is_empty() {
         return Err(malformed("it has no participant".to_owned()));
@@ -179,21 +180,24 @@ where
 
     fn into_future(self) -> Self::IntoFuture {
         let Self { untyped, closure, codec } = self;
-        answer(untyped.prepare(Request::plain(Closure::<P, _, _>::new(closure, codec))), codec)
+        answer(
+            untyped.prepare(Request::plain(TransactionBody::<P, _, _>::new(closure, codec))),
+            codec,
+        )
     }
 }
 
 fn answer<Reply: Send, R: Send>(
     outgoing: Result<Outgoing, RequestError>,
-    codec: Option<&'static OutcomeCodec<Reply, R>>,
+    codec: Option<&'static TransactionCodec<Reply, R>>,
 ) -> BoxFuture<'static, Transacted<Reply, R>> {
     Box::pin(async move {
         let mut outgoing = outgoing?;
         let transacted = receipt(outgoing.response().await?, codec);
         outgoing.end(match &transacted {
-            Ok(TransactionReceipt { repeated: true, .. }) => Outcome::Repeated,
-            Ok(_) => Outcome::Accepted,
-            Err(error) => Outcome::of(error),
+            Ok(TransactionReceipt { repeated: true, .. }) => CommandOutcome::Repeated,
+            Ok(_) => CommandOutcome::Accepted,
+            Err(error) => CommandOutcome::of(error),
         });
         transacted
     })

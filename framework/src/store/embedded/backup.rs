@@ -5,14 +5,14 @@ use std::sync::Arc;
 
 use super::engine::{Folder, LogEngine};
 use super::errors::damaged;
-use super::log::{Cut, Log, Shared};
+use super::log::{Cut, Log, LogShared};
 use super::upgrade;
 use crate::domain::Position;
 use crate::store::StoreError;
 
 /// Copies `log` as it was at `cut`, and gives the copy's end. It blocks.
 pub fn write(
-    log: &Shared,
+    log: &LogShared,
     cut: &Cut,
     path: &Path,
     engine: LogEngine,

@@ -8,7 +8,7 @@ use futures::future::join_all;
 use tokio::sync::{Semaphore, oneshot};
 
 use super::errors::closed;
-use super::log::{Encoded, Log, Reader, Shared, Work, marks};
+use super::log::{EncodedAppends, Log, LogReader, LogShared, LogWork, marks};
 use super::threads::blocking;
 use super::vault::FileVault;
 use super::{LogEngine, backup};
@@ -65,9 +65,9 @@ impl LogJournal {
         }
     }
 
-    async fn write(&self, group: Encoded) -> Vec<Outcome> {
+    async fn write(&self, group: EncodedAppends) -> Vec<Outcome> {
         let ((reply, outcomes), count) = (oneshot::channel(), group.appends.len());
-        match self.log.submit(Work::Append(group, reply)) {
+        match self.log.submit(LogWork::Append(group, reply)) {
             Ok(()) => outcomes.await.unwrap_or_else(|_| vec![Outcome::Unknown(closed()); count]),
             Err(error) => vec![Outcome::Refused(error); count],
         }
@@ -77,7 +77,7 @@ impl LogJournal {
     async fn read_in_turn<T: Send + 'static>(
         &self,
         turns: &Arc<Semaphore>,
-        read: impl FnOnce(&Shared) -> Result<T, StoreError> + Send + 'static,
+        read: impl FnOnce(&LogShared) -> Result<T, StoreError> + Send + 'static,
     ) -> Result<T, StoreError> {
         let (log, turns) = (self.log.shared.clone(), turns.clone());
         log.check()?;
@@ -100,8 +100,8 @@ impl LogJournal {
     }
 }
 
-fn load_all(log: &Shared, group: &[Load]) -> Vec<Result<Loaded, StoreError>> {
-    let (mut reader, mut size) = (Reader::new(&log.db), 0);
+fn load_all(log: &LogShared, group: &[Load]) -> Vec<Result<Loaded, StoreError>> {
+    let (mut reader, mut size) = (LogReader::new(&log.db), 0);
     let load = |load: &Load| {
         let mut head = log.derived.load_head(&load.entity)?;
         let mut commits = Vec::new();
@@ -118,11 +118,11 @@ fn load_all(log: &Shared, group: &[Load]) -> Vec<Result<Loaded, StoreError>> {
 #[async_trait]
 impl Journal for LogJournal {
     async fn append(&self, group: &[Append]) -> Vec<Outcome> {
-        self.write(Encoded::new(group)).await
+        self.write(EncodedAppends::new(group)).await
     }
 
     async fn append_atomic(&self, group: &[AtomicAppend]) -> Vec<Outcome> {
-        self.write(Encoded::atomic(group)).await
+        self.write(EncodedAppends::atomic(group)).await
     }
 
     async fn head(&self, entity: &EntityKey) -> Result<Head, StoreError> {
@@ -141,7 +141,7 @@ impl Journal for LogJournal {
 
     async fn seek(&self, time: Timestamp) -> Result<Position, StoreError> {
         let end = self.end().await?;
-        self.read_in_turn(&self.scans, move |log| Reader::new(&log.db).seek(time, end)).await
+        self.read_in_turn(&self.scans, move |log| LogReader::new(&log.db).seek(time, end)).await
     }
 
     async fn history(
@@ -152,7 +152,7 @@ impl Journal for LogJournal {
         let entity = entity.clone();
         self.read_in_turn(&self.loads, move |log| {
             let head = log.derived.head(&entity)?;
-            Ok(Reader::new(&log.db).history(&log.derived, &entity, head, after)?.1)
+            Ok(LogReader::new(&log.db).history(&log.derived, &entity, head, after)?.1)
         })
         .await
     }
@@ -178,7 +178,7 @@ impl Journal for LogJournal {
             return Ok(Page::new(Vec::new(), after));
         }
         let aggregates = aggregates.to_vec();
-        let page = move |log: &Shared| Reader::page(log, after, end, &aggregates, limit);
+        let page = move |log: &LogShared| LogReader::page(log, after, end, &aggregates, limit);
         self.read_in_turn(&self.scans, page).await
     }
 
@@ -191,7 +191,7 @@ impl Journal for LogJournal {
         // A cut holds up rewrites, so it must not rest with the caller.
         self.read_in_turn(&self.backups, move |shared| {
             let (reply, cut) = oneshot::channel();
-            log.submit(Work::Cut(reply))?;
+            log.submit(LogWork::Cut(reply))?;
             backup::write(shared, &cut.blocking_recv().map_err(|_| closed())??, &folder, engine)
         })
         .await
@@ -239,7 +239,7 @@ impl Marks for LogJournal {
 
     async fn list(&self, prefix: &str) -> Result<Vec<(String, Vec<u8>)>, StoreError> {
         let prefix = prefix.to_owned();
-        let list = move |log: &Shared| log.once_synced(marks::list(&log.db, &prefix)?);
+        let list = move |log: &LogShared| log.once_synced(marks::list(&log.db, &prefix)?);
         self.read_in_turn(&self.scans, list).await
     }
 
@@ -251,7 +251,8 @@ impl Marks for LogJournal {
     ) -> Result<Swap, StoreError> {
         let (seen, new) = (seen.map(<[u8]>::to_vec), new.map(<[u8]>::to_vec));
         let (reply, swapped) = oneshot::channel();
-        self.log.submit(Work::Swap(marks::Change { name: name.to_owned(), seen, new }, reply))?;
+        self.log
+            .submit(LogWork::Swap(marks::MarkChange { name: name.to_owned(), seen, new }, reply))?;
         swapped.await.map_err(|_| closed())?
     }
 }

@@ -28,7 +28,7 @@ use self::derived::{BlockEngine, Derived, OpenEngine};
 use self::engine::{Folder, Memory};
 use self::journal::LogJournal;
 use self::log::Log;
-use self::rows::Tables;
+use self::rows::EmbeddedRows;
 use self::threads::blocking;
 use self::vault::{FileVault, MemoryVault};
 use super::{Sharing, Snapshots, Store, StoreError};
@@ -91,7 +91,7 @@ fn assemble(
     let log = Log::open(volume, derived)?;
     let derived = log.shared.derived.clone();
     // An opening that fails must leave no thread behind, to write under the next one.
-    let tables = Tables::load(derived.clone()).inspect_err(|_| log.close())?;
+    let tables = EmbeddedRows::load(derived.clone()).inspect_err(|_| log.close())?;
     let vault = Arc::new(vault);
     let journal = Arc::new(LogJournal::new(log, vault.clone(), backups_on, is_in_newest_format));
     Ok(Store {
@@ -120,10 +120,10 @@ pub(crate) async fn local_rows(
         let identity = journal_identity.to_be_bytes();
         let derived = Derived::open(folder.clone(), &|| upgrade::open_derived(&folder), |rows| {
             Ok(rows.get(keys::LOG_END)?.is_some_and(|stored| *stored == identity)
-                && Tables::furthest(rows)? <= journal_end)
+                && EmbeddedRows::furthest(rows)? <= journal_end)
         })?;
         derived.write(|batch| batch.put(keys::LOG_END, &identity));
-        Ok(Arc::new(Tables::load(derived.clone()).inspect_err(|_| derived.close())?) as _)
+        Ok(Arc::new(EmbeddedRows::load(derived.clone()).inspect_err(|_| derived.close())?) as _)
     })
     .await
 }

@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use super::derived::{Derived, SCAN_BYTES, Snapshot, starting_with};
+use super::derived::{Derived, DerivedSnapshot, SCAN_BYTES, starting_with};
 use super::errors::{damaged, decode_stored};
 use super::keys;
 use super::threads::blocking;
@@ -17,22 +17,22 @@ use crate::store::{
     TableSpec,
 };
 
-pub struct Tables {
+pub struct EmbeddedRows {
     derived: Arc<Derived>,
     /// Locked around each write and each taking of a snapshot, so that the two agree.
-    catalog: Mutex<Catalog>,
+    catalog: Mutex<TableCatalog>,
     changed: Notify,
 }
 
-struct Catalog {
+struct TableCatalog {
     tables: BTreeMap<TableId, Table>,
     last: TableId,
     /// Removed tables whose rows may still be there.
     uncleared: Vec<TableId>,
 }
 
-impl Catalog {
-    fn read(from: &Snapshot) -> Result<Self, StoreError> {
+impl TableCatalog {
+    fn read(from: &DerivedSnapshot) -> Result<Self, StoreError> {
         let mut tables = BTreeMap::new();
         for (_, bytes) in from.all(keys::TABLES)? {
             let (id, spec) = decode_stored(&bytes)?;
@@ -50,17 +50,17 @@ impl Catalog {
     }
 }
 
-impl Tables {
+impl EmbeddedRows {
     pub fn load(derived: Arc<Derived>) -> Result<Self, StoreError> {
-        let mut catalog = Catalog::read(&derived.snapshot()?)?;
+        let mut catalog = TableCatalog::read(&derived.snapshot()?)?;
         catalog.uncleared.drain(..).try_for_each(|table| clear(&derived, table))?;
         Ok(Self { derived, catalog: Mutex::new(catalog), changed: Notify::new() })
     }
 
     /// The highest checkpoint of any table.
     #[cfg(feature = "nats")]
-    pub fn furthest(from: &Snapshot) -> Result<crate::domain::Position, StoreError> {
-        let tables = Catalog::read(from)?.tables.into_values();
+    pub fn furthest(from: &DerivedSnapshot) -> Result<crate::domain::Position, StoreError> {
+        let tables = TableCatalog::read(from)?.tables.into_values();
         let highest = tables.map(|table| table.checkpoints.highest(crate::domain::Slices::ALL));
         Ok(highest.max().unwrap_or_default())
     }
@@ -91,7 +91,7 @@ fn clear(derived: &Derived, table: TableId) -> Result<(), StoreError> {
 }
 
 #[async_trait]
-impl Rows for Tables {
+impl Rows for EmbeddedRows {
     async fn tables(&self) -> Result<Vec<Table>, StoreError> {
         self.derived.snapshot()?;
         Ok(self.catalog.lock().tables.values().cloned().collect())
@@ -202,7 +202,7 @@ impl Rows for Tables {
 struct TableState {
     id: TableId,
     checkpoints: Checkpoints,
-    snapshot: Snapshot,
+    snapshot: DerivedSnapshot,
 }
 
 fn row_keys(table: TableId, keys: &[Vec<u8>]) -> Vec<Vec<u8>> {

@@ -15,7 +15,7 @@ const LONGEST_NAMESPACE: usize = 48;
 const MOST_REPLICAS: u8 = 5;
 
 /// A parsed URL. It has no `Debug`, so that it cannot reach a log.
-pub(super) struct Address {
+pub(super) struct NatsUrl {
     /// Without the login, because the client logs them.
     pub servers: Vec<ServerAddr>,
     pub login: Option<Login>,
@@ -34,7 +34,7 @@ pub(super) enum Login {
     File(PathBuf),
 }
 
-impl Address {
+impl NatsUrl {
     pub fn parse(url: &str) -> Result<Self, StoreError> {
         let (scheme, rest) = url.split_once("://").ok_or_else(misshapen)?;
         let (authority, options) = rest.split_once('?').unwrap_or((rest, ""));

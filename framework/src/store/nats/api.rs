@@ -9,7 +9,7 @@ use serde::de::{self, IgnoredAny};
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
-use super::part::Part;
+use super::part::AppendPart;
 use crate::store::StoreErrorKind;
 
 /// JetStream's error codes.
@@ -44,7 +44,7 @@ pub(super) struct StoredMessage {
     #[serde(rename = "seq")]
     pub sequence: u64,
     #[serde(default, rename = "hdrs", deserialize_with = "part")]
-    pub part: Option<Part>,
+    pub part: Option<AppendPart>,
     #[serde(default, deserialize_with = "base64")]
     pub data: Bytes,
 }
@@ -52,7 +52,7 @@ pub(super) struct StoredMessage {
 #[derive(Deserialize)]
 pub(super) struct Info {
     pub config: Value,
-    pub state: State,
+    pub state: StreamState,
     /// How many subjects matched the filter, on all pages.
     #[serde(default)]
     pub total: usize,
@@ -60,7 +60,7 @@ pub(super) struct Info {
 }
 
 #[derive(Deserialize)]
-pub(super) struct State {
+pub(super) struct StreamState {
     pub messages: u64,
     pub last_seq: u64,
     #[serde(default)]
@@ -129,6 +129,6 @@ fn base64<'de, D: Deserializer<'de>>(from: D) -> Result<Bytes, D::Error> {
     BASE64_STANDARD.decode(String::deserialize(from)?).map(Bytes::from).map_err(de::Error::custom)
 }
 
-fn part<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Part>, D::Error> {
-    base64(from).map(|headers| Part::among(&headers))
+fn part<'de, D: Deserializer<'de>>(from: D) -> Result<Option<AppendPart>, D::Error> {
+    base64(from).map(|headers| AppendPart::among(&headers))
 }

@@ -3,7 +3,7 @@
 use futures::future;
 
 use super::journal::NatsJournal;
-use super::layout::Layout;
+use super::layout::AppendLayout;
 use super::record;
 use super::retry::Retry;
 use super::stream::ALL;
@@ -12,7 +12,7 @@ use crate::store::{Outcome, StoreError, StoreErrorKind};
 
 impl NatsJournal {
     /// Takes each append's layout, or its outcome if that is known already.
-    pub async fn store(&self, group: Vec<Result<Layout, Outcome>>) -> Vec<Outcome> {
+    pub async fn store(&self, group: Vec<Result<AppendLayout, Outcome>>) -> Vec<Outcome> {
         let batches = group.iter().flatten().filter(|layout| layout.is_batch());
         let allowed = match batches.map(|layout| layout.format).max() {
             Some(format) => self.continuity.allow_batches(&self.stream, format).await,
@@ -37,7 +37,7 @@ impl NatsJournal {
         outcomes
     }
 
-    async fn store_one(&self, layout: Layout, retry: Retry) -> Outcome {
+    async fn store_one(&self, layout: AppendLayout, retry: Retry) -> Outcome {
         let permit = self.writes.acquire().await;
         let write = self.stream.write(&layout.messages, retry);
         let written = self.continuity.write(&self.stream, write).await;
@@ -68,7 +68,7 @@ impl NatsJournal {
     /// Whether the append has surely not been stored by this call, and never can be.
     async fn lost_to_another(
         &self,
-        layout: &Layout,
+        layout: &AppendLayout,
         found: u64,
         was_resent: bool,
     ) -> Result<bool, StoreError> {

@@ -8,7 +8,7 @@ use serde_json::json;
 use tokio::time::{Instant, timeout};
 
 use super::api::StoredMessage;
-use super::part::{self, Part};
+use super::part::{self, AppendPart};
 use super::stream::{READ_TIMEOUT, Stream};
 use crate::store::{StoreError, StoreErrorKind};
 
@@ -145,7 +145,7 @@ fn following(previous: Option<&StoredMessage>, answer: Message) -> Option<Stored
     let message = StoredMessage {
         subject: header("Nats-Subject")?.into(),
         sequence: header("Nats-Sequence")?.parse().ok()?,
-        part: header(part::HEADER).and_then(Part::parse),
+        part: header(part::HEADER).and_then(AppendPart::parse),
         data: answer.payload,
     };
     (follows == previous.map_or(0, |previous| previous.sequence)).then_some(message)

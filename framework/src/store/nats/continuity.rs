@@ -11,7 +11,7 @@ use tokio::time::{Instant, sleep};
 
 use super::api::{Info, StoredMessage};
 use super::ledger;
-use super::setup::{self, Label};
+use super::setup::{self, StreamLabel};
 use super::stream::{ALL, Stream};
 use super::write::Written;
 use crate::store::{StoreError, StoreErrorKind};
@@ -103,7 +103,7 @@ impl Continuity {
 
     /// The journal's label. If the journal is another store's, or a newer node has raised its
     /// format too far, this and every later call fail.
-    fn check(&self, stream: &Stream, info: &Info) -> Result<Label, StoreError> {
+    fn check(&self, stream: &Stream, info: &Info) -> Result<StreamLabel, StoreError> {
         if setup::identity(info) != Some(self.identity) {
             return Err(replaced(stream));
         }

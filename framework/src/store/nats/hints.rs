@@ -9,7 +9,7 @@ use futures::{StreamExt, future};
 use tokio::sync::broadcast::{self, error::RecvError};
 use tokio::sync::watch;
 
-use super::link::Link;
+use super::link::NatsLink;
 use crate::store::{CheckpointRequest, CheckpointRequests, StoreError};
 
 /// How long a lost hint can keep a reader waiting.
@@ -18,7 +18,7 @@ pub(super) const POLL: Duration = Duration::from_secs(1);
 #[derive(Clone)]
 pub(super) struct Hints {
     /// Weak, because the link is closed by being dropped.
-    link: Weak<Link>,
+    link: Weak<NatsLink>,
     subject: String,
     /// The highest sequence heard of. It wakes readers, and nothing else rests on it.
     pub heard: watch::Sender<u64>,
@@ -26,7 +26,7 @@ pub(super) struct Hints {
 
 impl Hints {
     pub async fn start(
-        link: &Arc<Link>,
+        link: &Arc<NatsLink>,
         namespace: &str,
         requests: &CheckpointRequests,
     ) -> Result<Self, StoreError> {

@@ -6,8 +6,8 @@ use tokio::sync::Semaphore;
 use super::api::StoredMessage;
 use super::continuity::{Continuity, half_an_append};
 use super::hints::{Hints, POLL};
-use super::layout::{CHECKS, Layout};
-use super::ledger::{self, Ledger};
+use super::layout::{AppendLayout, CHECKS};
+use super::ledger::{self, PurgeLedger};
 use super::record;
 use super::stream::{ALL, Stream};
 use super::subject;
@@ -29,13 +29,13 @@ pub(super) struct NatsJournal {
     pub continuity: Continuity,
     pub writes: Semaphore,
     pub hints: Hints,
-    pub ledger: Ledger,
+    pub ledger: PurgeLedger,
 }
 
 impl NatsJournal {
     pub fn new(stream: Stream, identity: u128, hints: Hints) -> Self {
         let continuity = Continuity::new(identity);
-        let (writes, ledger) = (Semaphore::new(WRITES_AT_ONCE), Ledger::default());
+        let (writes, ledger) = (Semaphore::new(WRITES_AT_ONCE), PurgeLedger::default());
         Self { stream, continuity, writes, hints, ledger }
     }
 
@@ -143,11 +143,12 @@ impl NatsJournal {
 #[async_trait]
 impl Journal for NatsJournal {
     async fn append(&self, group: &[Append]) -> Vec<Outcome> {
-        self.store(group.iter().map(|append| Layout::of(&self.stream, append)).collect()).await
+        self.store(group.iter().map(|append| AppendLayout::of(&self.stream, append)).collect())
+            .await
     }
 
     async fn append_atomic(&self, group: &[AtomicAppend]) -> Vec<Outcome> {
-        let layouts = group.iter().map(|append| Layout::of_atomic(&self.stream, append));
+        let layouts = group.iter().map(|append| AppendLayout::of_atomic(&self.stream, append));
         self.store(layouts.collect()).await
     }
 

@@ -10,11 +10,11 @@ use std::collections::HashSet;
 
 use async_nats::HeaderMap;
 
-use super::part::{self, Part};
-use super::record::{self, Header};
+use super::part::{self, AppendPart};
+use super::record::{self, MessageHeader};
 use super::stream::Stream;
 use super::subject;
-use super::write::{Outgoing, expecting};
+use super::write::{OutgoingMessage, expecting};
 use crate::domain::{EntityKey, Position, limits};
 use crate::store::framing::encode_record;
 use crate::store::{Append, AtomicAppend, Commit, Head, Outcome, StoreErrorKind, format};
@@ -25,8 +25,8 @@ const EXPECTED_SUBJECT: &str = "Nats-Expected-Last-Subject-Sequence-Subject";
 /// The first format with checks, and with several messages of one entity in an append.
 const CHECKS_AND_LINKS: u32 = 2;
 
-pub(super) struct Layout {
-    pub messages: Vec<Outgoing>,
+pub(super) struct AppendLayout {
+    pub messages: Vec<OutgoingMessage>,
     /// Each entity's subject, and the sequence of the message that must be its last.
     pub expected: Vec<(String, u64)>,
     /// The lowest format that can hold these messages.
@@ -36,13 +36,13 @@ pub(super) struct Layout {
 }
 
 /// Commits that share a message.
-struct Run<'a> {
+struct MessageCommits<'a> {
     entity: usize,
     commits: Vec<&'a Commit>,
     bytes: usize,
 }
 
-impl Layout {
+impl AppendLayout {
     /// The layout of an ordinary append, or its outcome if it cannot be sent.
     pub fn of(stream: &Stream, append: &Append) -> Result<Self, Outcome> {
         if !(1..=Append::MOST_COMMITS).contains(&append.commits.len()) {
@@ -50,7 +50,7 @@ impl Layout {
         }
         let runs = append.commits.chunk_by(|_, next| !next.is_tombstone()).map(|commits| {
             let bytes = commits.iter().map(Commit::size).sum();
-            Run { entity: 0, commits: commits.iter().collect(), bytes }
+            MessageCommits { entity: 0, commits: commits.iter().collect(), bytes }
         });
         Self::new(stream, &[(&append.entity, append.expected)], &Vec::from_iter(runs))
     }
@@ -63,7 +63,7 @@ impl Layout {
         if distinct < heads.len() || append.commits.iter().any(is_unnamed) {
             return Err(invalid(format_args!("one head for each of its entities")));
         }
-        let mut runs = Vec::<Run>::new();
+        let mut runs = Vec::<MessageCommits>::new();
         for (entity, commit) in &append.commits {
             let bytes = commit.size();
             match runs.last_mut() {
@@ -76,13 +76,17 @@ impl Layout {
                     run.commits.push(commit);
                     run.bytes += bytes;
                 }
-                _ => runs.push(Run { entity: *entity, commits: vec![commit], bytes }),
+                _ => runs.push(MessageCommits { entity: *entity, commits: vec![commit], bytes }),
             }
         }
         Self::new(stream, &heads, &runs)
     }
 
-    fn new(stream: &Stream, heads: &[(&EntityKey, Head)], runs: &[Run]) -> Result<Self, Outcome> {
+    fn new(
+        stream: &Stream,
+        heads: &[(&EntityKey, Head)],
+        runs: &[MessageCommits],
+    ) -> Result<Self, Outcome> {
         let Some(first) = runs.first() else { return Err(invalid(format_args!("a commit"))) };
         let expected = heads.iter().map(|(entity, head)| {
             Some((stream.subject(subject::of_entity(entity)), record::ending_at(head.position)?))
@@ -98,14 +102,16 @@ impl Layout {
             let events = run.commits.iter().map(|commit| commit.event_count()).sum();
             *version = version.saturating_add(events);
             let (header, headers) = match latest.replace(index) {
-                None => (Header { previous: *sequence, version: *version }, expecting(*sequence)),
+                None => {
+                    (MessageHeader { previous: *sequence, version: *version }, expecting(*sequence))
+                }
                 Some(earlier) => {
                     format = CHECKS_AND_LINKS;
-                    (Header::linked(index - earlier, *version), HeaderMap::new())
+                    (MessageHeader::linked(index - earlier, *version), HeaderMap::new())
                 }
             };
             let data = record::encode(&header, &run.commits, run.bytes).into();
-            messages.push(Outgoing { subject: subject.clone(), headers, data });
+            messages.push(OutgoingMessage { subject: subject.clone(), headers, data });
         }
 
         let only_read = expected.iter().zip(entities).filter(|(_, (_, latest))| latest.is_none());
@@ -115,7 +121,7 @@ impl Layout {
             headers.insert(EXPECTED_SUBJECT, subject.as_str());
             // A search by time may land on a check, so it has the time of the commit that follows.
             let data = encode_record(&first.commits[0].time()).into();
-            Outgoing { subject: stream.subject(CHECKS), headers, data }
+            OutgoingMessage { subject: stream.subject(CHECKS), headers, data }
         });
         messages.splice(..0, checks);
 
@@ -125,7 +131,9 @@ impl Layout {
         }
         if count > 1 {
             for (number, message) in (1..).zip(&mut messages) {
-                message.headers.insert(part::HEADER, Part { number, of: count as u64 }.to_string());
+                message
+                    .headers
+                    .insert(part::HEADER, AppendPart { number, of: count as u64 }.to_string());
             }
         }
         let counts = runs.iter().map(|run| run.commits.len()).collect();

@@ -20,13 +20,13 @@ const PROBATION: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 pub(super) struct Leadership {
-    state: Mutex<State>,
+    state: Mutex<LeadershipState>,
     /// Held while one caller asks on behalf of all. It keeps the last failure, with its time.
     renewal: tokio::sync::Mutex<Option<(Instant, StoreError)>>,
 }
 
 #[derive(Default)]
-struct State {
+struct LeadershipState {
     /// The lease is good only on the connection over which it came.
     connection: u64,
     lease: Lease,

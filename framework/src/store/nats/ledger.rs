@@ -2,8 +2,8 @@
 //!
 //! To the server a purged message and a lost one look the same. So each purge first stores an
 //! *entry* in the journal itself, where a backup cannot part the two. An entry is an atomic batch:
-//! a list of sequences for each *block* of the journal that it touches, and then a [`Total`]. Its
-//! subjects have one token, which no entity's has.
+//! a list of sequences for each *block* of the journal that it touches, and then a [`LedgerTotal`].
+//! Its subjects have one token, which no entity's has.
 
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -16,10 +16,10 @@ use serde::{Deserialize, Serialize};
 
 use super::api::StoredMessage;
 use super::journal::MESSAGES_PER_READ;
-use super::part::{self, Part};
+use super::part::{self, AppendPart};
 use super::retry::Retry;
 use super::stream::{ALL, Stream};
-use super::write::{Outgoing, Written, expecting};
+use super::write::{OutgoingMessage, Written, expecting};
 use crate::store::framing::{decode_record, encode_record};
 use crate::store::{StoreError, StoreErrorKind};
 
@@ -36,7 +36,7 @@ const PAGE_BYTES: usize = 1024 * 1024;
 
 /// The last message of an entry.
 #[derive(Default, Serialize, Deserialize)]
-pub(super) struct Total {
+pub(super) struct LedgerTotal {
     /// How many sequences this entry and all earlier ones list.
     pub purged: u64,
     /// The stream's last sequence, at some time after the previous entry was stored.
@@ -47,7 +47,7 @@ pub(super) struct Total {
 
 /// The sequences that one entry adds to one block.
 #[derive(Serialize, Deserialize)]
-struct List {
+struct BlockAddition {
     /// The sequence of the block's previous list, or 0.
     previous: u64,
     /// The distance of each sequence from the one before, or from the block's start.
@@ -55,19 +55,19 @@ struct List {
 }
 
 #[derive(Clone)]
-struct Block {
+struct LedgerBlock {
     number: u64,
     /// The sequence of the last list that `bits` reflect, or 0.
     through: u64,
     bits: Vec<u64>,
 }
 
-impl Block {
+impl LedgerBlock {
     fn has(&self, sequence: u64) -> bool {
         self.bits[(sequence % BLOCK / 64) as usize] >> (sequence % 64) & 1 == 1
     }
 
-    fn take_in(&mut self, list: &List) -> Option<()> {
+    fn take_in(&mut self, list: &BlockAddition) -> Option<()> {
         let mut offset = 0_u32;
         for &step in &list.steps {
             offset = offset.checked_add(step)?;
@@ -79,16 +79,17 @@ impl Block {
 
 /// The blocks that were read last.
 #[derive(Default)]
-pub(super) struct Ledger(Mutex<VecDeque<Arc<Block>>>);
+pub(super) struct PurgeLedger(Mutex<VecDeque<Arc<LedgerBlock>>>);
 
-impl Ledger {
+impl PurgeLedger {
     /// Fails unless a purge has listed each of these sequences.
     pub async fn check_purged(&self, stream: &Stream, gap: Range<u64>) -> Result<(), StoreError> {
         let mut from = gap.start;
         while from < gap.end {
             let number = from / BLOCK;
             let within = from..gap.end.min((number + 1).saturating_mul(BLOCK));
-            let unlisted = |block: &Block| within.clone().find(|&sequence| !block.has(sequence));
+            let unlisted =
+                |block: &LedgerBlock| within.clone().find(|&sequence| !block.has(sequence));
             if self.cached(number).is_none_or(|block| unlisted(&block).is_some())
                 && let Some(lost) = unlisted(&*self.current(stream, number).await?)
             {
@@ -115,7 +116,7 @@ impl Ledger {
         let totals = stream.subject(TOTALS);
         let (previous, mut total) = match stream.last_for_sure(&totals).await? {
             Some(last) => (last.sequence, decode(stream, &last)?),
-            None => (0, Total::default()),
+            None => (0, LedgerTotal::default()),
         };
         let mut messages = Vec::new();
         for sequences in blocks {
@@ -123,12 +124,12 @@ impl Ledger {
             let mut reached = block.number * BLOCK;
             let new = sequences.iter().filter(|&&sequence| !block.has(sequence));
             let steps = new.map(|&next| (next - std::mem::replace(&mut reached, next)) as u32);
-            let list = List { previous: block.through, steps: steps.collect() };
+            let list = BlockAddition { previous: block.through, steps: steps.collect() };
             if !list.steps.is_empty() {
                 total.purged += list.steps.len() as u64;
                 let (subject, data) =
                     (subject_of(stream, block.number), encode_record(&list).into());
-                messages.push(Outgoing { subject, headers: HeaderMap::new(), data });
+                messages.push(OutgoingMessage { subject, headers: HeaderMap::new(), data });
             }
         }
         if messages.is_empty() {
@@ -137,10 +138,10 @@ impl Ledger {
         let last = stream.last_for_sure(ALL).await?.ok_or_else(|| stream.gone())?;
         (total.seen, total.end) = (last.sequence, end_at(stream, &last)?);
         let data = encode_record(&total).into();
-        messages.push(Outgoing { subject: totals, headers: expecting(previous), data });
+        messages.push(OutgoingMessage { subject: totals, headers: expecting(previous), data });
         let of = messages.len() as u64;
         for (number, message) in (1..).zip(&mut messages) {
-            message.headers.insert(part::HEADER, Part { number, of }.to_string());
+            message.headers.insert(part::HEADER, AppendPart { number, of }.to_string());
         }
         match stream.write(&messages, Retry::new()).await {
             Written::At(_) => Ok(()),
@@ -151,13 +152,14 @@ impl Ledger {
         }
     }
 
-    fn cached(&self, number: u64) -> Option<Arc<Block>> {
+    fn cached(&self, number: u64) -> Option<Arc<LedgerBlock>> {
         self.0.lock().iter().find(|block| block.number == number).cloned()
     }
 
     /// A block with all the lists that the leader has.
-    async fn current(&self, stream: &Stream, number: u64) -> Result<Arc<Block>, StoreError> {
-        let empty = || Arc::new(Block { number, through: 0, bits: vec![0; BLOCK as usize / 64] });
+    async fn current(&self, stream: &Stream, number: u64) -> Result<Arc<LedgerBlock>, StoreError> {
+        let empty =
+            || Arc::new(LedgerBlock { number, through: 0, bits: vec![0; BLOCK as usize / 64] });
         let (mut block, subject) =
             (self.cached(number).unwrap_or_else(empty), subject_of(stream, number));
         let Some(last) = stream.last_for_sure(&subject).await? else { return Ok(block) };
@@ -166,7 +168,7 @@ impl Ledger {
             let page = stream.range(&subject, from, last.clone(), MESSAGES_PER_READ, PAGE_BYTES);
             let block = Arc::make_mut(&mut block);
             for message in page.await? {
-                let list: List = decode(stream, &message)?;
+                let list: BlockAddition = decode(stream, &message)?;
                 if list.previous != block.through {
                     return Err(stream.missing(list.previous));
                 }
@@ -193,7 +195,7 @@ pub(super) fn end_at(stream: &Stream, last: &StoredMessage) -> Result<u64, Store
     if !owns(stream, last) {
         return Ok(last.sequence);
     }
-    let Total { seen, end, .. } = decode(stream, last)?;
+    let LedgerTotal { seen, end, .. } = decode(stream, last)?;
     let before = last.sequence.saturating_sub(last.part.map_or(1, |part| part.number));
     // No other entry can have come after `seen`, so whatever did is an append.
     Ok(if before > seen { before } else { end })

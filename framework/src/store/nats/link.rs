@@ -19,7 +19,7 @@ use tokio::sync::Notify;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
-use super::address::{Address, Login};
+use super::address::{Login, NatsUrl};
 use crate::domain::limits;
 use crate::store::{StoreError, StoreErrorKind};
 
@@ -33,7 +33,7 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(4);
 const PING_INTERVAL: Duration = Duration::from_secs(4);
 
 /// A connection that reconnects until it is closed or dropped.
-pub(super) struct Link {
+pub(super) struct NatsLink {
     client: RwLock<Option<Client>>,
     hosts: String,
     lost: Arc<Notify>,
@@ -46,15 +46,15 @@ pub(super) struct Link {
 }
 
 /// Why a request has no answer.
-pub(super) enum RequestError {
+pub(super) enum NatsRequestError {
     /// Nothing received it, and nothing will.
     Undelivered(StoreError),
     /// It may have been acted on, or may yet be.
     Unanswered(StoreError),
 }
 
-impl Link {
-    pub async fn connect(address: &Address) -> Result<Self, StoreError> {
+impl NatsLink {
+    pub async fn connect(address: &NatsUrl) -> Result<Self, StoreError> {
         let link = Self {
             client: RwLock::default(),
             hosts: address.hosts(),
@@ -71,7 +71,7 @@ impl Link {
         Ok(link)
     }
 
-    async fn options(&self, address: &Address) -> Result<ConnectOptions, StoreError> {
+    async fn options(&self, address: &NatsUrl) -> Result<ConnectOptions, StoreError> {
         let (lost, closed) = (self.lost.clone(), self.closed.clone());
         let mut options = ConnectOptions::new()
             .name("evenfold")
@@ -165,18 +165,18 @@ impl Link {
         subject: String,
         request: Request,
         limit: Duration,
-    ) -> Result<Message, RequestError> {
-        let client = self.client().map_err(RequestError::Undelivered)?;
+    ) -> Result<Message, NatsRequestError> {
+        let client = self.client().map_err(NatsRequestError::Undelivered)?;
         let answer = self.within(limit, client.send_request(subject, request)).await;
-        let answer = answer.map_err(RequestError::Unanswered)?;
+        let answer = answer.map_err(NatsRequestError::Unanswered)?;
         self.has_answered.fetch_or(answer.is_ok(), SeqCst);
         answer.map_err(|error| match error.kind() {
-            RequestErrorKind::NoResponders => RequestError::Undelivered(self.no_responders()),
+            RequestErrorKind::NoResponders => NatsRequestError::Undelivered(self.no_responders()),
             RequestErrorKind::InvalidSubject | RequestErrorKind::MaxPayloadExceeded => {
-                RequestError::Undelivered(self.unusable(error))
+                NatsRequestError::Undelivered(self.unusable(error))
             }
             RequestErrorKind::TimedOut | RequestErrorKind::Other => {
-                RequestError::Unanswered(self.unavailable(error))
+                NatsRequestError::Unanswered(self.unavailable(error))
             }
         })
     }
@@ -266,7 +266,7 @@ impl Link {
     }
 }
 
-impl Drop for Link {
+impl Drop for NatsLink {
     fn drop(&mut self) {
         self.close();
     }

@@ -5,7 +5,7 @@ use futures::future::{self, OptionFuture};
 use super::api::StoredMessage;
 use super::journal::{MESSAGES_PER_READ, NatsJournal};
 use super::purge::is_tombstone;
-use super::record::{self, Header};
+use super::record::{self, MessageHeader};
 use super::subject;
 use crate::domain::EntityKey;
 use crate::store::{Head, Load, Loaded, StoreError};
@@ -57,7 +57,7 @@ impl NatsJournal {
         mut room: usize,
     ) -> Result<Loaded, StoreError> {
         let (subject, mut from) = (self.subject(&load.entity), record::first_above(load.after));
-        let Header { previous, version } = self.header(&last)?;
+        let MessageHeader { previous, version } = self.header(&last)?;
         let head = Head::new(version, record::end_of(last.sequence));
         // A last message that cannot be given is not held through the second request either.
         if !load.wants_commits(head) || last.data.len() > room {
@@ -94,7 +94,7 @@ impl NatsJournal {
         self.stream.subject(subject::of_entity(entity))
     }
 
-    pub fn header(&self, message: &StoredMessage) -> Result<Header, StoreError> {
+    pub fn header(&self, message: &StoredMessage) -> Result<MessageHeader, StoreError> {
         record::header(message.sequence, &message.data)
             .ok_or_else(|| self.stream.unreadable(message))
     }

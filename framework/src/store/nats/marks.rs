@@ -15,7 +15,7 @@ use super::retry::Retry;
 use super::stream::Stream;
 use super::subject;
 use super::sweep::{self, Sweep};
-use super::write::{Outgoing, Written, expecting};
+use super::write::{OutgoingMessage, Written, expecting};
 use crate::store::{Marks, StoreError, StoreErrorKind, Swap, mark};
 
 const PRESENT: u8 = 1;
@@ -92,7 +92,7 @@ impl Marks for NatsMarks {
                 return Ok(Swap::Stale);
             }
             let (subject, sequence) = (subject.clone(), last.map_or(0, |last| last.sequence));
-            let message = |data: Vec<u8>| Outgoing {
+            let message = |data: Vec<u8>| OutgoingMessage {
                 subject: subject.clone(),
                 headers: expecting(sequence),
                 data: data.into(),

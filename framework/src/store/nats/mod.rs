@@ -31,10 +31,10 @@ mod write;
 
 use std::sync::Arc;
 
-use self::address::Address;
+use self::address::NatsUrl;
 use self::hints::Hints;
 use self::journal::NatsJournal;
-use self::link::Link;
+use self::link::NatsLink;
 use self::marks::NatsMarks;
 use self::snapshots::NatsSnapshots;
 use self::vault::NatsVault;
@@ -43,8 +43,8 @@ use super::{CheckpointRequests, Journal, Sharing, Store, StoreError};
 
 /// Opens the store at a `nats://` or `tls://` URL.
 pub(super) async fn open(url: &str, create: bool) -> Result<Store, StoreError> {
-    let address = Address::parse(url)?;
-    let link = Arc::new(Link::connect(&address).await?);
+    let address = NatsUrl::parse(url)?;
+    let link = Arc::new(NatsLink::connect(&address).await?);
     let streams = setup::open(&link, &address, create).await?;
     let requests = CheckpointRequests::new();
     let hints = Hints::start(&link, &address.namespace, &requests).await?;

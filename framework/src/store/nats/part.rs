@@ -6,12 +6,12 @@ pub(super) const HEADER: &str = "Evenfold-Part";
 
 /// Which of an atomic append's messages this is, counted from 1.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) struct Part {
+pub(super) struct AppendPart {
     pub number: u64,
     pub of: u64,
 }
 
-impl Part {
+impl AppendPart {
     pub fn parse(value: &str) -> Option<Self> {
         let (number, of) = value.trim().split_once('/')?;
         let part = Self { number: number.parse().ok()?, of: of.parse().ok()? };
@@ -34,7 +34,7 @@ impl Part {
     }
 }
 
-impl Display for Part {
+impl Display for AppendPart {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}/{}", self.number, self.of)
     }

@@ -38,14 +38,14 @@ pub(super) fn positions(sequence: u64, count: usize) -> impl Iterator<Item = Pos
 
 /// What comes before the commits in a message.
 #[derive(Serialize, Deserialize)]
-pub(super) struct Header {
+pub(super) struct MessageHeader {
     /// The sequence of the entity's previous message, or 0.
     pub previous: u64,
     /// The entity's version after the last commit.
     pub version: u64,
 }
 
-impl Header {
+impl MessageHeader {
     /// The header of a message whose entity's previous one is `distance` messages before it in the
     /// same batch, and so has no sequence yet. The distance is counted down from the highest
     /// number, which a reader of format 1 reports as a lost message instead of skipping commits.
@@ -54,7 +54,7 @@ impl Header {
     }
 }
 
-pub(super) fn encode(header: &Header, commits: &[&Commit], bytes: usize) -> Vec<u8> {
+pub(super) fn encode(header: &MessageHeader, commits: &[&Commit], bytes: usize) -> Vec<u8> {
     let mut data = encode_record(header);
     data.reserve(bytes);
     commits.iter().for_each(|commit| commit.encode(&mut data));
@@ -62,17 +62,17 @@ pub(super) fn encode(header: &Header, commits: &[&Commit], bytes: usize) -> Vec<
 }
 
 /// The header of the message at `sequence`, with a link turned into the sequence that it means.
-pub(super) fn header(sequence: u64, data: &[u8]) -> Option<Header> {
-    let (Header { mut previous, version }, _) = decode_record(data).ok()?;
+pub(super) fn header(sequence: u64, data: &[u8]) -> Option<MessageHeader> {
+    let (MessageHeader { mut previous, version }, _) = decode_record(data).ok()?;
     if u64::MAX - previous < AtomicAppend::MOST_PARTS as u64 {
         previous = sequence.checked_sub(u64::MAX - previous)?;
     }
-    (previous < sequence).then_some(Header { previous, version })
+    (previous < sequence).then_some(MessageHeader { previous, version })
 }
 
 /// A message's commits, each with its position and the entity's version after it.
 pub(super) fn decode(sequence: u64, data: &[u8]) -> Option<Vec<(Position, u64, Commit)>> {
-    let (header, mut rest) = decode_record::<Header>(data).ok()?;
+    let (header, mut rest) = decode_record::<MessageHeader>(data).ok()?;
     let mut commits = Vec::new();
     while commits.is_empty() || !rest.is_empty() {
         commits.push(Commit::decode(&mut rest).ok()?);

@@ -8,9 +8,9 @@ use std::sync::Arc;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
-use super::address::Address;
+use super::address::NatsUrl;
 use super::api::{Info, code};
-use super::link::Link;
+use super::link::NatsLink;
 use super::retry::Retry;
 use super::stream::Stream;
 use crate::store::StoreErrorKind::{Damaged, Unavailable, Unusable};
@@ -27,8 +27,8 @@ pub(super) struct Streams {
 }
 
 pub(super) async fn open(
-    link: &Arc<Link>,
-    address: &Address,
+    link: &Arc<NatsLink>,
+    address: &NatsUrl,
     create: bool,
 ) -> Result<Streams, StoreError> {
     let [journal, marks, snapshots] =
@@ -81,7 +81,7 @@ pub(super) async fn open(
 /// It may be another journal's, as after an import, because its records say whose keys they are.
 pub(super) async fn open_vault(
     vault: &Stream,
-    address: &Address,
+    address: &NatsUrl,
     create: bool,
 ) -> Result<bool, StoreError> {
     let info = match find(vault).await? {
@@ -111,7 +111,7 @@ async fn find(stream: &Stream) -> Result<Option<Info>, StoreError> {
 /// Makes the stream unless another node is first, and says what is there afterwards.
 async fn make(
     stream: &Stream,
-    address: &Address,
+    address: &NatsUrl,
     identity: u128,
     replicas: u64,
     mut config: Value,
@@ -139,18 +139,18 @@ async fn make(
 }
 
 /// What a stream's metadata says.
-pub(super) struct Label {
+pub(super) struct StreamLabel {
     pub format: u32,
     /// The identity of the store to which the stream belongs.
     pub identity: u128,
 }
 
 /// A stream's label, if this release can read the stream.
-pub(super) fn label(stream: &Stream, info: &Info) -> Result<Label, StoreError> {
+pub(super) fn label(stream: &Stream, info: &Info) -> Result<StreamLabel, StoreError> {
     let foreign = || stream.error(Unusable, "was not made by Evenfold; choose another `namespace`");
     let found = metadata(info, FORMAT_KEY).parse().map_err(|_| foreign())?;
     let format = format::readable(found).map_err(|reason| stream.error(Unusable, reason))?;
-    Ok(Label { format, identity: identity(info).ok_or_else(foreign)? })
+    Ok(StreamLabel { format, identity: identity(info).ok_or_else(foreign)? })
 }
 
 /// Writes a format into the configuration that `info` holds, and allows atomic batches.

@@ -12,7 +12,7 @@ use super::purge::in_turn;
 use super::retry::Retry;
 use super::stream::Stream;
 use super::subject;
-use super::write::{Outgoing, Written};
+use super::write::{OutgoingMessage, Written};
 use crate::domain::{EntityKey, limits};
 use crate::store::framing::{decode_record, encode_record};
 use crate::store::{Snapshots, StoreError, StoreErrorKind};
@@ -73,7 +73,7 @@ impl Snapshots for NatsSnapshots {
         for part in 0..save.parts {
             let data = [&header, chunks.next().unwrap_or_default()].concat().into();
             let subject = self.subject(entity, part);
-            let message = Outgoing { subject, headers: HeaderMap::new(), data };
+            let message = OutgoingMessage { subject, headers: HeaderMap::new(), data };
             match self.0.write(&[message], Retry::new()).await {
                 Written::At(_) => {}
                 Written::Conflict { .. } => {

@@ -15,8 +15,8 @@ use tokio::time::Instant;
 
 use super::api::{ApiError, Info, StoredMessage, code};
 use super::leadership::Leadership;
-use super::ledger::{self, Total};
-use super::link::{Link, RequestError};
+use super::ledger::{self, LedgerTotal};
+use super::link::{NatsLink, NatsRequestError};
 use super::retry::Retry;
 use crate::store::StoreErrorKind::{Damaged, Unavailable};
 use crate::store::{StoreError, StoreErrorKind};
@@ -30,15 +30,15 @@ const READS_AT_ONCE: usize = 16;
 /// All nodes together may have 50 open on a stream. Past that, they take turns by trying again.
 const BATCHES_AT_ONCE: usize = 16;
 
-type Answer<T> = Result<T, ApiError>;
+type ApiResult<T> = Result<T, ApiError>;
 
 #[derive(Deserialize)]
-struct Found {
+struct MessageResponse {
     message: StoredMessage,
 }
 
 pub(super) struct Stream {
-    pub link: Arc<Link>,
+    pub link: Arc<NatsLink>,
     pub name: String,
     /// What its subjects start with, up to and including a dot.
     pub prefix: String,
@@ -53,7 +53,7 @@ pub(super) struct Stream {
 }
 
 impl Stream {
-    pub fn new(link: &Arc<Link>, namespace: &str, role: &str) -> Self {
+    pub fn new(link: &Arc<NatsLink>, namespace: &str, role: &str) -> Self {
         Self {
             link: link.clone(),
             name: format!("{namespace}_{role}"),
@@ -108,9 +108,12 @@ impl Stream {
         self.found(self.under_lease(|| self.ask("MSG.GET", &which)).await?)
     }
 
-    fn found(&self, answer: Answer<Found>) -> Result<Option<StoredMessage>, StoreError> {
+    fn found(
+        &self,
+        answer: ApiResult<MessageResponse>,
+    ) -> Result<Option<StoredMessage>, StoreError> {
         match answer {
-            Ok(Found { message }) => Ok(Some(message)),
+            Ok(MessageResponse { message }) => Ok(Some(message)),
             Err(api_error) if api_error.code == code::NO_MESSAGE => Ok(None),
             Err(api_error) => Err(self.denied(&api_error)),
         }
@@ -135,7 +138,7 @@ impl Stream {
         &self,
         operation: &str,
         body: &Value,
-    ) -> Result<Answer<T>, StoreError> {
+    ) -> Result<ApiResult<T>, StoreError> {
         Retry::new().run(|| self.ask(operation, body)).await
     }
 
@@ -152,7 +155,7 @@ impl Stream {
             }
             let which = json!({ "last_by_subj": self.subject(ledger::TOTALS) });
             if let Some(last) = self.found(self.request("MSG.GET", &which).await?)? {
-                self.purged.fetch_max(ledger::decode::<Total>(self, &last)?.purged, SeqCst);
+                self.purged.fetch_max(ledger::decode::<LedgerTotal>(self, &last)?.purged, SeqCst);
             }
         }
         match absent.saturating_sub(self.purged.load(SeqCst)) {
@@ -197,7 +200,7 @@ impl Stream {
         }
     }
 
-    async fn ask_info(&self, query: &Value) -> Result<Answer<Info>, StoreError> {
+    async fn ask_info(&self, query: &Value) -> Result<ApiResult<Info>, StoreError> {
         let _permit = self.reads.acquire().await;
         let (connection, asked) = (self.link.connection()?, Instant::now());
         let answer = self.request::<Info>("INFO", query).await?;
@@ -218,7 +221,7 @@ impl Stream {
         &self,
         operation: &str,
         body: &Value,
-    ) -> Result<Answer<T>, StoreError> {
+    ) -> Result<ApiResult<T>, StoreError> {
         let _permit = self.reads.acquire().await;
         self.request(operation, body).await
     }
@@ -228,7 +231,7 @@ impl Stream {
         &self,
         operation: &str,
         body: &Value,
-    ) -> Result<Answer<T>, StoreError> {
+    ) -> Result<ApiResult<T>, StoreError> {
         let subject = format!("$JS.API.STREAM.{operation}.{}", self.name);
         let request = Request::new().payload(body.to_string().into());
         match self.link.request(subject, request, READ_TIMEOUT).await {
@@ -238,20 +241,20 @@ impl Stream {
                 }
                 answer => Ok(answer),
             },
-            Err(RequestError::Undelivered(error)) => Err(error),
-            Err(RequestError::Unanswered(error)) => {
+            Err(NatsRequestError::Undelivered(error)) => Err(error),
+            Err(NatsRequestError::Unanswered(error)) => {
                 self.leadership.suspect();
                 Err(error)
             }
         }
     }
 
-    pub fn parse<T: DeserializeOwned>(&self, answer: &[u8]) -> Result<Answer<T>, StoreError> {
+    pub fn parse<T: DeserializeOwned>(&self, answer: &[u8]) -> Result<ApiResult<T>, StoreError> {
         #[derive(Deserialize)]
-        struct Response {
+        struct ApiResponse {
             error: Option<ApiError>,
         }
-        let parsed = serde_json::from_slice(answer).and_then(|Response { error }| match error {
+        let parsed = serde_json::from_slice(answer).and_then(|ApiResponse { error }| match error {
             Some(api_error) => Ok(Err(api_error)),
             None => serde_json::from_slice(answer).map(Ok),
         });

@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 
 use super::retry::Retry;
 use super::stream::{ALL, Stream};
-use super::write::{Outgoing, Written, expecting};
+use super::write::{OutgoingMessage, Written, expecting};
 
 /// Any release reads this as no value.
 pub(super) const KEPT_REMOVAL: &[u8] = &[0];
@@ -22,10 +22,10 @@ const REMOVAL_LIFETIME: &str = "5s";
 const STEPS_PER_REMOVAL: usize = 4;
 
 #[derive(Default)]
-pub(super) struct Sweep(Mutex<Work>);
+pub(super) struct Sweep(Mutex<SweepState>);
 
 #[derive(Default)]
-struct Work {
+struct SweepState {
     steps: usize,
     /// The sequence of this node's latest removal.
     through: u64,
@@ -71,7 +71,7 @@ async fn step(stream: &Stream, through: u64) -> bool {
         [] | KEPT_REMOVAL => expiring_removal(first.subject, first.sequence),
         _ => {
             let headers = expecting(first.sequence);
-            Outgoing { subject: first.subject, headers, data: first.data }
+            OutgoingMessage { subject: first.subject, headers, data: first.data }
         }
     };
     let written = stream.write(&[message], Retry::new()).await;
@@ -79,8 +79,8 @@ async fn step(stream: &Stream, through: u64) -> bool {
 }
 
 /// A removal that follows the message at `sequence`, and that the server soon drops.
-pub(super) fn expiring_removal(subject: String, sequence: u64) -> Outgoing {
+pub(super) fn expiring_removal(subject: String, sequence: u64) -> OutgoingMessage {
     let mut headers = expecting(sequence);
     headers.insert("Nats-TTL", REMOVAL_LIFETIME);
-    Outgoing { subject, headers, data: Bytes::new() }
+    OutgoingMessage { subject, headers, data: Bytes::new() }
 }

@@ -16,13 +16,13 @@ use serde::de::IgnoredAny;
 use serde_json::json;
 use tokio::sync::{OnceCell, Semaphore};
 
-use super::address::Address;
+use super::address::NatsUrl;
 use super::api::StoredMessage;
-use super::link::Link;
+use super::link::NatsLink;
 use super::retry::Retry;
 use super::setup;
 use super::stream::Stream;
-use super::write::{Outgoing, Written, expecting};
+use super::write::{OutgoingMessage, Written, expecting};
 use crate::store::StoreErrorKind::{Damaged, Unavailable, Unusable};
 use crate::store::{StoreError, Swap, Vault, VaultChange, VaultName, VaultPage};
 
@@ -41,7 +41,7 @@ const MOST_FINISHED: usize = 1024;
 
 pub(super) struct NatsVault {
     stream: Stream,
-    address: Address,
+    address: NatsUrl,
     /// Once the stream has been seen, its absence is an error and not an empty vault.
     found: OnceCell<()>,
     /// Some sequences of changes whose old messages are known to be erased.
@@ -51,13 +51,13 @@ pub(super) struct NatsVault {
 
 /// A record's value, and the sequence that the next write must expect.
 #[derive(Default)]
-struct Record {
+struct SequencedValue {
     value: Option<Vec<u8>>,
     sequence: u64,
 }
 
 impl NatsVault {
-    pub fn new(link: &Arc<Link>, address: Address) -> Self {
+    pub fn new(link: &Arc<NatsLink>, address: NatsUrl) -> Self {
         let stream = Stream::new(link, &address.namespace, "vault");
         let finished = Mutex::new(LruCache::new(MOST_FINISHED));
         let erasures = Semaphore::new(ERASURES_AT_ONCE);
@@ -82,23 +82,25 @@ impl NatsVault {
         self.stream.subject(format_args!("{:02x}.{}", name[1], hex::encode(name)))
     }
 
-    async fn read(&self, subject: &str) -> Result<Record, StoreError> {
+    async fn read(&self, subject: &str) -> Result<SequencedValue, StoreError> {
         match self.stream.last_for_sure(subject).await? {
             Some(last) => self.record_in(last).await,
-            None => Ok(Record::default()),
+            None => Ok(SequencedValue::default()),
         }
     }
 
-    async fn record_in(&self, last: StoredMessage) -> Result<Record, StoreError> {
+    async fn record_in(&self, last: StoredMessage) -> Result<SequencedValue, StoreError> {
         let StoredMessage { subject, sequence, data, .. } = last;
         match &data[..] {
             [ADDED, value @ ..] if !value.is_empty() => {
-                Ok(Record { value: Some(value.to_vec()), sequence })
+                Ok(SequencedValue { value: Some(value.to_vec()), sequence })
             }
-            [CHANGED] => self.erase_through(&subject, sequence).await.map(|()| Record::default()),
+            [CHANGED] => {
+                self.erase_through(&subject, sequence).await.map(|()| SequencedValue::default())
+            }
             [CHANGED, value @ ..] => {
                 self.finish_change(&subject, sequence).await?;
-                Ok(Record { value: Some(value.to_vec()), sequence })
+                Ok(SequencedValue { value: Some(value.to_vec()), sequence })
             }
             _ => Err(self.stream.error(Damaged, format_args!("has a foreign message {sequence}"))),
         }
@@ -162,9 +164,9 @@ impl NatsVault {
         let VaultChange { name, seen, new } = change;
         let (subject, mut retry) = (self.subject(name), Retry::new());
         // A new record needs no read, because its write expects that there is no message.
-        let mut guess = (seen.is_none() && new.is_some()).then(Record::default);
+        let mut guess = (seen.is_none() && new.is_some()).then(SequencedValue::default);
         loop {
-            let Record { value, sequence } = match guess.take() {
+            let SequencedValue { value, sequence } = match guess.take() {
                 Some(record) => record,
                 None => self.read(&subject).await?,
             };
@@ -173,7 +175,8 @@ impl NatsVault {
             }
             let kind = if sequence == 0 { ADDED } else { CHANGED };
             let data = [&[kind], new.as_deref().unwrap_or_default()].concat().into();
-            let message = Outgoing { subject: subject.clone(), headers: expecting(sequence), data };
+            let message =
+                OutgoingMessage { subject: subject.clone(), headers: expecting(sequence), data };
             match self.stream.write(&[message], retry).await {
                 Written::At(_) if kind == ADDED => return Ok(Swap::Done),
                 Written::At(at) => {

@@ -9,7 +9,7 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 
 use super::api::{ApiError, code};
-use super::link::RequestError;
+use super::link::NatsRequestError;
 use super::retry::Retry;
 use super::stream::Stream;
 use crate::store::StoreError;
@@ -18,7 +18,7 @@ const WRITE_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// A message to be stored.
 #[derive(Clone)]
-pub(super) struct Outgoing {
+pub(super) struct OutgoingMessage {
     pub subject: String,
     pub headers: HeaderMap,
     pub data: Bytes,
@@ -46,7 +46,7 @@ struct Failed(StoreError, fn(StoreError) -> Written);
 impl Stream {
     /// Stores one message or more, all or none, and sends them again only after a try that was
     /// turned away or never delivered.
-    pub async fn write(&self, messages: &[Outgoing], mut retry: Retry) -> Written {
+    pub async fn write(&self, messages: &[OutgoingMessage], mut retry: Retry) -> Written {
         let mut was_resent = false;
         loop {
             let attempt = match messages {
@@ -70,7 +70,7 @@ impl Stream {
 
     /// The server stores a batch only when it gets the last message. That is held back until the
     /// others have been taken, so that a failure until then leaves no doubt.
-    async fn write_batch(&self, messages: &[Outgoing]) -> Result<Written, Failed> {
+    async fn write_batch(&self, messages: &[OutgoingMessage]) -> Result<Written, Failed> {
         let _permit = self.batches.acquire().await;
         let client = self.link.client().map_err(|error| Failed(error, Written::Refused))?;
         // An inbox's name ends in a token that no other client has.
@@ -99,11 +99,11 @@ impl Stream {
         &self,
         client: &Client,
         inbox: &str,
-        messages: Vec<Outgoing>,
+        messages: Vec<OutgoingMessage>,
     ) -> Result<Option<ApiError>, StoreError> {
         let exchange = async {
             let answers = client.subscribe(inbox.to_owned()).await?.take(messages.len());
-            for Outgoing { subject, headers, data } in messages {
+            for OutgoingMessage { subject, headers, data } in messages {
                 client
                     .publish_with_reply_and_headers(subject, inbox.to_owned(), headers, data)
                     .await?;
@@ -129,7 +129,7 @@ impl Stream {
     /// Sends the message that makes the server store something.
     async fn commit(
         &self,
-        Outgoing { subject, headers, data }: Outgoing,
+        OutgoingMessage { subject, headers, data }: OutgoingMessage,
     ) -> Result<Written, Failed> {
         #[derive(Deserialize)]
         struct Ack {
@@ -152,8 +152,10 @@ impl Stream {
                 // What the leader failed to store, its followers may have.
                 (_, error) => Ok(Written::Unknown(error)),
             },
-            Err(RequestError::Undelivered(error)) => Err(Failed(error, Written::Refused)),
-            Ok(Err(error)) | Err(RequestError::Unanswered(error)) => Ok(Written::Unknown(error)),
+            Err(NatsRequestError::Undelivered(error)) => Err(Failed(error, Written::Refused)),
+            Ok(Err(error)) | Err(NatsRequestError::Unanswered(error)) => {
+                Ok(Written::Unknown(error))
+            }
         }
     }
 

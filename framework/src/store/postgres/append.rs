@@ -33,13 +33,13 @@ const CHECK_AND_APPEND: &str = "
 const IMPOSSIBLE: i64 = -1;
 
 /// What an [`Append`] and an [`AtomicAppend`] have in common.
-pub(super) trait Parts: Sync {
+pub(super) trait AppendParts: Sync {
     fn heads(&self) -> impl Iterator<Item = (&EntityKey, Head)>;
     /// Each with the index of its entity among the heads.
     fn commits(&self) -> impl ExactSizeIterator<Item = (usize, &Commit)>;
 }
 
-impl Parts for Append {
+impl AppendParts for Append {
     fn heads(&self) -> impl Iterator<Item = (&EntityKey, Head)> {
         std::iter::once((&self.entity, self.expected))
     }
@@ -49,7 +49,7 @@ impl Parts for Append {
     }
 }
 
-impl Parts for AtomicAppend {
+impl AppendParts for AtomicAppend {
     fn heads(&self) -> impl Iterator<Item = (&EntityKey, Head)> {
         self.expected.iter().map(|(entity, head)| (entity, *head))
     }
@@ -60,7 +60,7 @@ impl Parts for AtomicAppend {
 }
 
 impl Postgres {
-    pub(super) async fn append_group(&self, group: &[impl Parts]) -> Vec<Outcome> {
+    pub(super) async fn append_group(&self, group: &[impl AppendParts]) -> Vec<Outcome> {
         if group.is_empty() {
             return Vec::new();
         }
@@ -73,7 +73,7 @@ impl Postgres {
         })
     }
 
-    async fn send_group(&self, group: &[impl Parts]) -> Result<Vec<Outcome>, QueryError> {
+    async fn send_group(&self, group: &[impl AppendParts]) -> Result<Vec<Outcome>, QueryError> {
         let mut columns = Columns { moving: HashSet::with_capacity(group.len()), ..<_>::default() };
         let offsets = Vec::from_iter(group.iter().map(|append| columns.push(append)));
 
@@ -135,10 +135,10 @@ struct Columns<'a> {
     /// The heads that the appends so far move, if they are stored.
     moving: HashSet<(&'a EntityKey, Position)>,
     /// The entities of the append that is being added.
-    entities: Vec<Entity<'a>>,
+    entities: Vec<AppendedEntity<'a>>,
 }
 
-struct Entity<'a> {
+struct AppendedEntity<'a> {
     key: &'a EntityKey,
     version: u64,
     /// Its head's position, until a row carries it.
@@ -150,14 +150,14 @@ impl<'a> Columns<'a> {
     ///
     /// The server checks all appends against the journal as it was before any of them. So one that
     /// expects a head which an earlier one moves is left out, and conflicts.
-    fn push(&mut self, append: &'a impl Parts) -> Option<i32> {
+    fn push(&mut self, append: &'a impl AppendParts) -> Option<i32> {
         if append.heads().any(|(key, head)| self.moving.contains(&(key, head.position))) {
             return None;
         }
         // The driver refuses to send a longer array.
         let offset = i32::try_from(self.bodies.len()).unwrap_or(i32::MAX);
         self.entities.clear();
-        self.entities.extend(append.heads().map(|(key, head)| Entity {
+        self.entities.extend(append.heads().map(|(key, head)| AppendedEntity {
             key,
             version: head.version,
             unchecked: Some(head.position),

@@ -16,10 +16,10 @@ const MOST_IN_A_BATCH: usize = 256;
 /// The next batch waits no longer than this for a statement, whose connection may have gone silent.
 const LONGEST_WAIT: Duration = Duration::from_millis(100);
 
-type Call<Q, A> = (Q, oneshot::Sender<Result<A, StoreError>>);
+type BatchedCall<Q, A> = (Q, oneshot::Sender<Result<A, StoreError>>);
 
 /// Its queue is bounded by its callers, each of which waits for its answer.
-pub(super) struct Batcher<Q, A>(mpsc::UnboundedSender<Call<Q, A>>);
+pub(super) struct Batcher<Q, A>(mpsc::UnboundedSender<BatchedCall<Q, A>>);
 
 impl<Q: Send + 'static, A: Send + 'static> Batcher<Q, A> {
     /// `run` gives an answer for each question of a batch, in order.
@@ -27,7 +27,8 @@ impl<Q: Send + 'static, A: Send + 'static> Batcher<Q, A> {
     where
         F: Future<Output = Result<Vec<A>, StoreError>> + Send + 'static,
     {
-        let (pool, (queue, mut waiting)) = (pool.clone(), mpsc::unbounded_channel::<Call<Q, A>>());
+        let (pool, (queue, mut waiting)) =
+            (pool.clone(), mpsc::unbounded_channel::<BatchedCall<Q, A>>());
         tokio::spawn(async move {
             let mut calls = Vec::new();
             while waiting.recv_many(&mut calls, MOST_IN_A_BATCH).await > 0 {

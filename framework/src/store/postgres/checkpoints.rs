@@ -35,9 +35,12 @@ const SKIP: &str = "
     ) from fresh where {settings}";
 
 /// A table's checkpoints, or `None` if it is gone.
-pub(super) type Found = Result<Option<Checkpoints>, StoreError>;
+pub(super) type CheckpointsResult = Result<Option<Checkpoints>, StoreError>;
 
-pub(super) async fn read(pool: Pool, tables: Vec<TableId>) -> Result<Vec<Found>, StoreError> {
+pub(super) async fn read(
+    pool: Pool,
+    tables: Vec<TableId>,
+) -> Result<Vec<CheckpointsResult>, StoreError> {
     let ids = Vec::from_iter(tables.iter().map(|table| bigint(table.0)));
     let found = by_table(&pool.query(READ, &[&ids]).await?)?;
     Ok(tables.iter().map(|table| found.get(table).cloned().transpose()).collect())

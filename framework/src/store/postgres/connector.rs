@@ -12,9 +12,9 @@ use tokio_postgres_rustls::MakeRustlsConnect;
 use super::connection::{Connection, Notifications};
 use super::error::of_connecting;
 use super::hosts::Host;
-use super::settings::Settings;
+use super::settings::PostgresSettings;
 use super::sql::Sql;
-use super::witness::Witness;
+use super::witness::PostgresWitness;
 use crate::store::location::Password;
 use crate::store::{StoreError, StoreErrorKind};
 
@@ -23,9 +23,9 @@ const OLDEST_SERVER: u32 = 13;
 type Connected = Result<(Connection, Notifications), StoreError>;
 
 pub(super) struct Connector {
-    pub settings: Settings,
+    pub settings: PostgresSettings,
     pub sql: Sql,
-    pub witness: Witness,
+    pub witness: PostgresWitness,
     tls: MakeRustlsConnect,
     password: Option<Password>,
     /// The host that worked last is tried first, so that a silent one costs its time only once.
@@ -34,13 +34,13 @@ pub(super) struct Connector {
 
 impl Connector {
     pub async fn new(
-        settings: Settings,
+        settings: PostgresSettings,
         password: Option<Password>,
     ) -> Result<Arc<Self>, StoreError> {
         let tls = settings.tls.clone();
         let tls = tokio::task::spawn_blocking(move || tls.load()).await;
         let tls = tls.map_err(|error| StoreErrorKind::Closed.because(error))??;
-        let (sql, witness, first) = (Sql::new(&settings), Witness::default(), 0.into());
+        let (sql, witness, first) = (Sql::new(&settings), PostgresWitness::default(), 0.into());
         Ok(Arc::new(Self { settings, sql, witness, tls, password, first }))
     }
 

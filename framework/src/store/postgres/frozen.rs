@@ -51,13 +51,13 @@ pub(super) async fn freeze(
     table: TableId,
 ) -> Result<Option<Box<dyn Frozen>>, StoreError> {
     let (view, no_keys) = (bigint(table.0), Vec::<Vec<u8>>::new());
-    let (transaction, first) = Transaction::begin(pool, GET, &[&view, &no_keys]).await?;
+    let (transaction, first) = ReadTransaction::begin(pool, GET, &[&view, &no_keys]).await?;
     let Some(found) = fetched(&first)? else { return Ok(None) };
     Ok(Some(Box::new(FrozenTable { transaction, view, checkpoints: found.checkpoints })))
 }
 
 struct FrozenTable {
-    transaction: Transaction,
+    transaction: ReadTransaction,
     view: i64,
     checkpoints: Checkpoints,
 }
@@ -97,13 +97,13 @@ impl Frozen for FrozenTable {
 }
 
 /// A read-only transaction that is rolled back when dropped.
-struct Transaction {
+struct ReadTransaction {
     pool: Pool,
     /// Taken only in `drop`.
     connection: Option<Pooled>,
 }
 
-impl Transaction {
+impl ReadTransaction {
     /// Begins, and runs the first statement in the same round trip.
     async fn begin(
         pool: &Pool,
@@ -133,7 +133,7 @@ impl Transaction {
     }
 }
 
-impl Drop for Transaction {
+impl Drop for ReadTransaction {
     fn drop(&mut self) {
         let Some(mut connection) = self.connection.take() else { return };
         let pool = self.pool.clone();

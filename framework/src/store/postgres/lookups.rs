@@ -17,13 +17,13 @@ use crate::store::{Fetched, StoreError, StoreErrorKind, TableId};
 /// So many rows of the largest size still fit the server's limit of 1 GB for an answer.
 const MOST_IN_A_GROUP: usize = 128;
 
-type Answer = Result<Option<Fetched>, StoreError>;
-type Lookup = (Vec<u8>, oneshot::Sender<Answer>);
+type RowResult = Result<Option<Fetched>, StoreError>;
+type RowLookup = (Vec<u8>, oneshot::Sender<RowResult>);
 
 pub(super) struct Lookups {
     pool: Pool,
     /// Each table's latest group.
-    groups: Mutex<HashMap<TableId, mpsc::Sender<Lookup>>>,
+    groups: Mutex<HashMap<TableId, mpsc::Sender<RowLookup>>>,
 }
 
 impl Lookups {
@@ -31,14 +31,14 @@ impl Lookups {
         Self { pool, groups: Mutex::default() }
     }
 
-    pub async fn get(&self, table: TableId, key: Vec<u8>) -> Answer {
+    pub async fn get(&self, table: TableId, key: Vec<u8>) -> RowResult {
         let (reply, answer) = oneshot::channel();
         self.join(table, (key, reply));
         let abandoned = "the runtime that was reading a row from PostgreSQL has ended";
         answer.await.map_err(|_| StoreErrorKind::Unavailable.because(abandoned))?
     }
 
-    fn join(&self, table: TableId, mut lookup: Lookup) {
+    fn join(&self, table: TableId, mut lookup: RowLookup) {
         let mut groups = self.groups.lock();
         groups.retain(|_, group| !group.is_closed());
         if let Some(group) = groups.get(&table) {
@@ -51,7 +51,12 @@ impl Lookups {
     }
 }
 
-async fn serve(pool: Pool, table: TableId, first: Lookup, mut others: mpsc::Receiver<Lookup>) {
+async fn serve(
+    pool: Pool,
+    table: TableId,
+    first: RowLookup,
+    mut others: mpsc::Receiver<RowLookup>,
+) {
     let connection = pool.borrow().await;
     others.close();
     let mut lookups = vec![first];

@@ -38,7 +38,7 @@ const UPDATE_MANY: &str = "
     returning swap.n";
 
 /// A mark's name, the value that was seen, and the new one.
-pub(super) type Update = [Vec<u8>; 3];
+pub(super) type MarkUpdate = [Vec<u8>; 3];
 
 pub(super) async fn read(
     pool: Pool,
@@ -48,7 +48,7 @@ pub(super) async fn read(
 }
 
 /// Says which updates it made. Each of the others has changed nothing, and may be tried alone.
-pub(super) async fn update(pool: Pool, updates: Vec<Update>) -> Result<Vec<bool>, StoreError> {
+pub(super) async fn update(pool: Pool, updates: Vec<MarkUpdate>) -> Result<Vec<bool>, StoreError> {
     let [names, seen, new] =
         [0, 1, 2].map(|part| Vec::from_iter(updates.iter().map(|it| &it[part])));
     numbered(&pool.query(UPDATE_MANY, &[&names, &seen, &new]).await?, updates.len())

@@ -40,7 +40,7 @@ use self::batcher::Batcher;
 use self::connector::Connector;
 use self::lookups::Lookups;
 use self::pool::Pool;
-use self::settings::Settings;
+use self::settings::PostgresSettings;
 use self::signals::Signals;
 use self::vault::PostgresVault;
 use super::location::Password;
@@ -52,11 +52,11 @@ pub(super) async fn open(
     create: bool,
     password: Option<Password>,
 ) -> Result<Store, StoreError> {
-    let mut settings = Settings::parse(url)?;
+    let mut settings = PostgresSettings::parse(url)?;
     let listener = match settings.listener.take() {
         Some(own) => {
             let (namespace, call_timeout) = (settings.namespace.clone(), settings.call_timeout);
-            let settings = Settings { namespace, call_timeout, ..*own };
+            let settings = PostgresSettings { namespace, call_timeout, ..*own };
             Some(Connector::new(settings, password.clone()).await?)
         }
         None => None,
@@ -104,10 +104,10 @@ struct Postgres {
     /// For every other single statement.
     calls: Pool,
     lookups: Lookups,
-    checkpoints: Batcher<TableId, checkpoints::Found>,
+    checkpoints: Batcher<TableId, checkpoints::CheckpointsResult>,
     skips: Batcher<checkpoints::Skip, bool>,
     mark_reads: Batcher<Vec<u8>, Option<Vec<u8>>>,
-    mark_updates: Batcher<marks::Update, bool>,
+    mark_updates: Batcher<marks::MarkUpdate, bool>,
     /// For the transactions of frozen tables.
     freezes: Pool,
     signals: Arc<Signals>,

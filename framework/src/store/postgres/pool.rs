@@ -11,7 +11,7 @@ use super::connection::Connection;
 use super::connector::Connector;
 use super::error::{Execution, QueryError};
 use super::sql::Params;
-use super::witness::Witness;
+use super::witness::PostgresWitness;
 use crate::store::{StoreError, StoreErrorKind};
 
 /// Ends this role's sessions that have written to the store and wait for the end of that very
@@ -45,7 +45,7 @@ impl Pool {
         Ok(Self { connections, timeout: connector.settings.call_timeout })
     }
 
-    pub fn witness(&self) -> &Witness {
+    pub fn witness(&self) -> &PostgresWitness {
         &self.connections.manager().0.witness
     }
 

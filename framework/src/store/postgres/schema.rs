@@ -3,13 +3,13 @@
 use super::connection::Connection;
 use super::error::{column, only};
 use super::pool::Pool;
-use super::settings::Settings;
+use super::settings::PostgresSettings;
 use crate::store::{StoreError, StoreErrorKind, format};
 
 /// Makes sure that the namespace holds a store that this release can read.
 pub(super) async fn ensure(
     connection: &Connection,
-    settings: &Settings,
+    settings: &PostgresSettings,
     create: bool,
 ) -> Result<(), StoreError> {
     let namespace = &settings.namespace;
@@ -17,22 +17,22 @@ pub(super) async fn ensure(
     let unusable = |what| StoreErrorKind::Unusable.because(format_args!("{place} {what}"));
 
     let mut found = look(connection, namespace).await?;
-    if create && !matches!(found, Found::Store { .. }) {
+    if create && !matches!(found, SchemaState::Store { .. }) {
         // It is one transaction. Of nodes that start at once, one wins; the catalog's unique
         // indexes hold the others up until it has committed, and then fail them.
         let made = connection.script(&creation(namespace, &found)).await;
         found = look(connection, namespace).await?;
-        if let (Err(failed), Found::Nothing | Found::Schema) = (made, &found) {
+        if let (Err(failed), SchemaState::Nothing | SchemaState::Schema) = (made, &found) {
             let error = failed.error;
             return Err(error.kind().because(format_args!("{place} cannot be set up: {error}")));
         }
     }
     match found {
-        Found::Store { format } => {
+        SchemaState::Store { format } => {
             format::readable(format).map_err(|reason| unusable(reason.to_string()))?;
             warn_if_unsafe(connection).await
         }
-        Found::Nothing | Found::Schema => Err(unusable("holds no store".to_owned())),
+        SchemaState::Nothing | SchemaState::Schema => Err(unusable("holds no store".to_owned())),
     }
 }
 
@@ -50,7 +50,7 @@ pub(super) async fn raise_format(pool: &Pool, to: u32) -> Result<(), StoreError>
     })
 }
 
-enum Found {
+enum SchemaState {
     Nothing,
     /// A schema without a store, as an administrator may have made it for us.
     Schema,
@@ -59,23 +59,23 @@ enum Found {
     },
 }
 
-async fn look(connection: &Connection, namespace: &str) -> Result<Found, StoreError> {
+async fn look(connection: &Connection, namespace: &str) -> Result<SchemaState, StoreError> {
     const LOOK: &str = "
         select exists (select from pg_class where relnamespace = n.oid and relname = 'evenfold')
         from pg_namespace n where nspname = $1";
     let schemas = connection.query(LOOK, &[&namespace]).await?;
-    let Some(schema) = schemas.first() else { return Ok(Found::Nothing) };
+    let Some(schema) = schemas.first() else { return Ok(SchemaState::Nothing) };
     if !column::<bool>(schema, 0)? {
-        return Ok(Found::Schema);
+        return Ok(SchemaState::Schema);
     }
     let formats = connection.query("select format from {schema}.evenfold", &[]).await?;
-    Ok(Found::Store { format: column(only(&formats)?, 0)? })
+    Ok(SchemaState::Store { format: column(only(&formats)?, 0)? })
 }
 
-fn creation(namespace: &str, found: &Found) -> String {
+fn creation(namespace: &str, found: &SchemaState) -> String {
     // Even `if not exists` needs the right to create schemas.
     let schema = match found {
-        Found::Nothing => format!(r#"create schema if not exists "{namespace}";"#),
+        SchemaState::Nothing => format!(r#"create schema if not exists "{namespace}";"#),
         _ => String::new(),
     };
     let tables = include_str!("schema.sql");

@@ -9,11 +9,11 @@ use tokio_postgres::config::TargetSessionAttrs;
 
 use super::error::describe;
 use super::hosts::{Host, HostLists};
-use super::tls::{Mode, Tls};
+use super::tls::{Tls, TlsMode};
 use crate::store::{StoreError, StoreErrorKind};
 
 /// It has no `Debug`, because it holds the password.
-pub(super) struct Settings {
+pub(super) struct PostgresSettings {
     /// All that the driver needs, except for a host.
     pub driver: Config,
     pub hosts: Vec<Host>,
@@ -28,10 +28,10 @@ pub(super) struct Settings {
     /// Whether each transaction may get another session, if the URL says.
     pub is_pooled: Option<bool>,
     /// Where to listen for notifications.
-    pub listener: Option<Box<Settings>>,
+    pub listener: Option<Box<PostgresSettings>>,
 }
 
-impl Settings {
+impl PostgresSettings {
     pub fn parse(url: &str) -> Result<Self, StoreError> {
         check_credentials(url)?;
         let (address, query) = url.split_once('?').unwrap_or((url, ""));
@@ -98,7 +98,7 @@ impl Settings {
             }
 
             ("sslmode", _) => self.tls.mode = Some(value.parse()?),
-            ("ssl", "true") | ("requiressl", "1") => self.tls.mode = Some(Mode::Require),
+            ("ssl", "true") | ("requiressl", "1") => self.tls.mode = Some(TlsMode::Require),
             ("sslrootcert", _) => self.tls.roots = path(),
             ("sslcert", _) => self.tls.certificate = path(),
             ("sslkey", _) => self.tls.key = path(),

@@ -21,7 +21,7 @@ use super::connection::{Connection, Notifications};
 use super::connector::Connector;
 use super::error::column;
 use super::listener::{channel, reconnect, subscribe};
-use super::witness::Witness;
+use super::witness::PostgresWitness;
 use crate::domain::Position;
 use crate::store::{CheckpointRequests, Checkpoints, StoreError, StoreErrorKind, TableId};
 
@@ -57,7 +57,7 @@ pub(super) struct Signals {
     changes: broadcast::Sender<Option<TableId>>,
     /// Every table's checkpoints at the last poll.
     polled: watch::Sender<ByTable>,
-    pending: Mutex<Pending>,
+    pending: Mutex<Unannounced>,
     wrote: Notify,
     /// Whether a connection to the `listen_url` is listening.
     pub has_listener: AtomicBool,
@@ -66,7 +66,7 @@ pub(super) struct Signals {
 
 /// What this node has written and not yet announced.
 #[derive(Default)]
-struct Pending {
+struct Unannounced {
     end: Option<Position>,
     tables: BTreeSet<TableId>,
 }
@@ -183,7 +183,7 @@ impl Signals {
             };
             let requests = first.into_iter().chain(std::iter::from_fn(|| outgoing.try_recv().ok()));
             let requests = requests.map(|request| request.to_string());
-            let Pending { end, tables } = std::mem::take(&mut *self.pending.lock());
+            let Unannounced { end, tables } = std::mem::take(&mut *self.pending.lock());
             let end = end.map(|end| format!("end {}", end.get()));
             let tables = tables.into_iter().map(|TableId(id)| format!("table {id}"));
             let payloads: Vec<_> = tables.chain(end).chain(requests).collect();
@@ -198,7 +198,7 @@ impl Signals {
     async fn poll(
         &self,
         connection: &Connection,
-        witness: &Witness,
+        witness: &PostgresWitness,
     ) -> Result<Infallible, StoreError> {
         loop {
             let (believed, seen) = (*self.end.borrow(), witness.newest());

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use tokio_postgres::types::{ToSql, Type};
 
-use super::settings::Settings;
+use super::settings::PostgresSettings;
 
 /// How long a query may keep its frozen table without reading it.
 const FROZEN_IDLE: Duration = Duration::from_secs(60);
@@ -39,7 +39,7 @@ pub(super) struct Sql {
 }
 
 impl Sql {
-    pub fn new(settings: &Settings) -> Self {
+    pub fn new(settings: &PostgresSettings) -> Self {
         let (schema, timeout) = (format!(r#""{}""#, settings.namespace), settings.call_timeout);
         // The stored functions name their tables without a schema. The isolation level cannot be
         // changed so late, so any other than this one is an error.
@@ -97,19 +97,19 @@ pub(super) trait Param: ToSql + Sync {
     fn sql_type(&self) -> Type;
 }
 
-impl<T: Typed + ToSql + Sync> Param for T {
+impl<T: SqlType + ToSql + Sync> Param for T {
     fn sql_type(&self) -> Type {
         T::get()
     }
 }
 
-trait Typed {
+trait SqlType {
     fn get() -> Type;
 }
 
 macro_rules! types {
     ($(impl$(<$item:ident>)? for $rust:ty => $sql:expr;)*) => {$(
-        impl$(<$item: Typed>)? Typed for $rust {
+        impl$(<$item: SqlType>)? SqlType for $rust {
             fn get() -> Type {
                 $sql
             }

@@ -20,14 +20,14 @@ use crate::store::{StoreError, StoreErrorKind};
 /// The URL's `sslmode`, `sslrootcert`, `sslcert` and `sslkey`.
 #[derive(Clone, Default)]
 pub(super) struct Tls {
-    pub mode: Option<Mode>,
+    pub mode: Option<TlsMode>,
     pub roots: Option<String>,
     pub certificate: Option<String>,
     pub key: Option<String>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Mode {
+pub(super) enum TlsMode {
     Disable,
     Allow,
     Prefer,
@@ -36,7 +36,7 @@ pub(super) enum Mode {
     VerifyFull,
 }
 
-impl FromStr for Mode {
+impl FromStr for TlsMode {
     type Err = StoreError;
 
     fn from_str(text: &str) -> Result<Self, StoreError> {
@@ -54,7 +54,7 @@ impl FromStr for Mode {
     }
 }
 
-impl Mode {
+impl TlsMode {
     /// How to connect, and how to try again if the server refuses that.
     pub fn attempts(self) -> (SslMode, Option<SslMode>) {
         match self {
@@ -69,12 +69,14 @@ impl Mode {
 impl Tls {
     /// The mode in force. Anyone can get a certificate from a public authority, so the system's
     /// roots go only with a check of the name.
-    pub fn mode(&self) -> Result<Mode, StoreError> {
+    pub fn mode(&self) -> Result<TlsMode, StoreError> {
         match (self.mode, self.roots.as_deref()) {
-            (None | Some(Mode::VerifyFull), Some("system")) => Ok(Mode::VerifyFull),
+            (None | Some(TlsMode::VerifyFull), Some("system")) => Ok(TlsMode::VerifyFull),
             (_, Some("system")) => Err(malformed("sslrootcert=system needs sslmode=verify-full")),
-            (Some(Mode::VerifyCa), None) => Err(malformed("sslmode=verify-ca needs `sslrootcert`")),
-            (mode, _) => Ok(mode.unwrap_or(Mode::Prefer)),
+            (Some(TlsMode::VerifyCa), None) => {
+                Err(malformed("sslmode=verify-ca needs `sslrootcert`"))
+            }
+            (mode, _) => Ok(mode.unwrap_or(TlsMode::Prefer)),
         }
     }
 
@@ -85,14 +87,14 @@ impl Tls {
         let provider = Arc::new(crypto::ring::default_provider());
         let mode = self.mode()?;
         let trust = match (mode, self.roots.as_deref()) {
-            (Mode::VerifyFull, None | Some("system")) => {
+            (TlsMode::VerifyFull, None | Some("system")) => {
                 Some(Trust::new(rustls_native_certs::load_native_certs().certs)?)
             }
-            (Mode::Disable, _) | (_, None) => None,
+            (TlsMode::Disable, _) | (_, None) => None,
             (_, Some(path)) => Some(Trust::new(certificates("sslrootcert", path)?)?),
         };
         let algorithms = provider.signature_verification_algorithms;
-        let verifier = Verifier { trust, check_name: mode == Mode::VerifyFull, algorithms };
+        let verifier = Verifier { trust, check_name: mode == TlsMode::VerifyFull, algorithms };
         let builder = ClientConfig::builder_with_provider(provider)
             .with_safe_default_protocol_versions()
             .map_err(unusable)?

@@ -15,13 +15,13 @@ use crate::domain::{EntityKey, Position};
 use crate::store::{EventRecord, StoreError, StoreErrorKind};
 
 #[derive(Clone)]
-pub(super) struct Seen {
+pub(super) struct SeenCommit {
     pub position: Position,
     pub micros: i64,
     entity: EntityKey,
 }
 
-impl Seen {
+impl SeenCommit {
     /// A condition that holds if the server has this commit, or has purged it.
     fn is_kept(&self) -> String {
         let Self { position, micros, entity } = self;
@@ -46,16 +46,16 @@ impl Seen {
 }
 
 #[derive(Default)]
-pub(super) struct Witness {
-    newest: Mutex<Option<Seen>>,
+pub(super) struct PostgresWitness {
+    newest: Mutex<Option<SeenCommit>>,
     failure: watch::Sender<Option<StoreError>>,
 }
 
-impl Witness {
+impl PostgresWitness {
     pub fn saw(&self, position: Position, micros: i64, entity: impl FnOnce() -> EntityKey) {
         let mut newest = self.newest.lock();
         if newest.as_ref().is_none_or(|newest| newest.position < position) {
-            *newest = Some(Seen { position, micros, entity: entity() });
+            *newest = Some(SeenCommit { position, micros, entity: entity() });
         }
     }
 
@@ -68,7 +68,7 @@ impl Witness {
         Ok(position)
     }
 
-    pub fn newest(&self) -> Option<Seen> {
+    pub fn newest(&self) -> Option<SeenCommit> {
         self.newest.lock().clone()
     }
 

@@ -43,21 +43,21 @@ macro_rules! check {
 
 mod atomic;
 mod journal;
-mod ledger;
+mod journal_model;
 mod loads;
 mod marks;
 mod purges;
 mod reopening;
 mod rows;
-mod sheet;
 mod snapshots;
+mod table_model;
 mod vault;
 
 use std::time::Duration;
 
 pub use atomic::transactions;
 pub use journal::journal;
-pub use ledger::{sample_append, sample_tombstone};
+pub use journal_model::{sample_append, sample_tombstone};
 pub use marks::marks;
 pub use purges::{kept_purges, purges};
 pub use reopening::kept_rows;

@@ -7,7 +7,7 @@ use crate::base::{Obstacle, deadline_after};
 use crate::domain::{Slice, Slices};
 use crate::journal::Entry;
 use crate::view::Touches;
-use crate::view::question::{Answer, Found, Question};
+use crate::view::question::{Found, Question, ViewAnswer};
 use crate::view::reader::Basis;
 
 impl Subject {
@@ -15,7 +15,7 @@ impl Subject {
     ///
     /// The fold is pure, so that takes a commit that was missing before one of this node's own,
     /// or one that was parked in only one of the two.
-    pub async fn was_wrong(&self, old: &Answer, new: &Answer) -> Result<bool, Obstacle> {
+    pub async fn was_wrong(&self, old: &ViewAnswer, new: &ViewAnswer) -> Result<bool, Obstacle> {
         let has_guessed = old.seen.position > old.basis.through;
         let differs_in_parking = match self.question {
             Question::Keys(_) => new.seen.incomplete != old.seen.incomplete,
@@ -35,7 +35,7 @@ impl Subject {
         Ok(!expected.as_ref().unwrap_or(&old.seen.value).equals(&new.seen.value, self.same_total))
     }
 
-    async fn commits_between(&self, old: &Answer, new: &Answer) -> Option<Between> {
+    async fn commits_between(&self, old: &ViewAnswer, new: &ViewAnswer) -> Option<Between> {
         let (node, fold) = (&self.core.node, &self.core.fold);
         let confirmed = new.basis.checkpoints.highest(Slices::ALL);
         self.core.follow_to(confirmed, deadline_after(node.settings.timeout)).await.ok()?;

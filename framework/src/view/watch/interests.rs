@@ -23,7 +23,7 @@ pub(super) type WatchId = u64;
 pub(super) type Order = Option<u8>;
 
 /// What a watch has asked about.
-pub(super) enum Scope {
+pub(super) enum WatchScope {
     Keys(Vec<u64>),
     Span(Order, Span),
 }
@@ -113,12 +113,12 @@ impl Interests {
         }
     }
 
-    pub fn add(&mut self, scope: Scope, wake: Arc<Notify>) -> WatchId {
+    pub fn add(&mut self, scope: WatchScope, wake: Arc<Notify>) -> WatchId {
         let id = self.next_id;
         self.next_id += 1;
         let (keys, span) = match scope {
-            Scope::Keys(keys) => (keys, None),
-            Scope::Span(order, span) => {
+            WatchScope::Keys(keys) => (keys, None),
+            WatchScope::Span(order, span) => {
                 let prefix = span.common_prefix();
                 self.by_prefix.insert((hash_of_prefix(order, prefix), id));
                 *self.prefix_lengths.entry((order, prefix.len())).or_default() += 1;

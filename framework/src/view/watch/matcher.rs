@@ -12,11 +12,11 @@ use tokio::sync::Notify;
 use tokio::time::timeout;
 use tokio_util::sync::DropGuard;
 
-use super::interests::{Interests, Scope, Staleness, WatchId};
+use super::interests::{Interests, Staleness, WatchId, WatchScope};
 use super::spawn_guarded;
 use crate::base::{Error, guarded_async};
 use crate::domain::Position;
-use crate::journal::{Entry, Extent, Pace};
+use crate::journal::{Entry, Pace, TailBounds};
 use crate::view::Touches;
 use crate::view::core::Core;
 use crate::view::question::{Dependencies, Found, Question, hash_of};
@@ -30,11 +30,11 @@ const MOST_UNPLACED: usize = 65_536;
 const PATIENCE: Duration = Duration::from_secs(1);
 
 pub(super) struct Matcher {
-    state: Arc<State>,
+    state: Arc<MatcherState>,
     _task: DropGuard,
 }
 
-struct State {
+struct MatcherState {
     core: Arc<Core>,
     interests: Mutex<Interests>,
     /// The rows whose places are still to be found, each with the last commit that touched it.
@@ -45,7 +45,7 @@ struct State {
 impl Matcher {
     pub fn start(core: &Arc<Core>) -> Arc<Self> {
         let from = core.node.tail.extent();
-        let state = Arc::new(State {
+        let state = Arc::new(MatcherState {
             core: core.clone(),
             interests: Mutex::new(Interests::new(from.last)),
             unplaced: Mutex::default(),
@@ -58,18 +58,18 @@ impl Matcher {
         Arc::new(Self { state, _task: task })
     }
 
-    pub fn register(self: Arc<Self>, question: &Question) -> Registration {
+    pub fn register(self: Arc<Self>, question: &Question) -> WatchRegistration {
         let scope = match question {
-            Question::Keys(keys) => Scope::Keys(keys.iter().map(|key| hash_of(key)).collect()),
+            Question::Keys(keys) => WatchScope::Keys(keys.iter().map(|key| hash_of(key)).collect()),
             // The first read refuses an index that the view does not have.
             Question::Range(query) => {
                 let index = query.index.and_then(|name| self.state.core.fold.index_number(name));
-                Scope::Span(index, query.watched_span())
+                WatchScope::Span(index, query.watched_span())
             }
         };
         let wake = Arc::new(Notify::new());
         let id = self.state.interests.lock().add(scope, wake.clone());
-        Registration { matcher: self, id, wake }
+        WatchRegistration { matcher: self, id, wake }
     }
 
     pub fn refresh_all(&self) {
@@ -77,8 +77,8 @@ impl Matcher {
     }
 }
 
-impl State {
-    async fn follow(&self, mut seen: Extent) {
+impl MatcherState {
+    async fn follow(&self, mut seen: TailBounds) {
         let tail = &self.core.node.tail;
         let (on_tail, mut touches) = (tail.reader(seen.through, Pace::Free), Touches::default());
         loop {
@@ -152,13 +152,13 @@ impl State {
 }
 
 /// One shared watch's entry in the matcher, which it keeps running.
-pub(super) struct Registration {
+pub(super) struct WatchRegistration {
     matcher: Arc<Matcher>,
     id: WatchId,
     wake: Arc<Notify>,
 }
 
-impl Registration {
+impl WatchRegistration {
     fn interests(&self) -> parking_lot::MutexGuard<'_, Interests> {
         self.matcher.state.interests.lock()
     }
@@ -183,7 +183,7 @@ impl Registration {
     }
 }
 
-impl Drop for Registration {
+impl Drop for WatchRegistration {
     fn drop(&mut self) {
         self.interests().remove(self.id);
     }

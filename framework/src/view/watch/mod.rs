@@ -22,7 +22,7 @@ pub(super) use self::shared::Watches;
 use self::shared::{Published, SharedWatch};
 use super::Seen;
 use super::core::Core;
-use super::question::{Answer, Found, SameTotal};
+use super::question::{Found, SameTotal, ViewAnswer};
 use super::read::Asked;
 use super::reader::Freshness;
 use crate::base::{Error, Obstacle};
@@ -121,7 +121,7 @@ struct Watcher {
     /// The version of the last answer or error that it got.
     version: Option<u64>,
     /// The last answer that it got, with its version.
-    last: Option<(u64, Arc<Answer>)>,
+    last: Option<(u64, Arc<ViewAnswer>)>,
     /// The kind of the error that it told last, if it has told nothing since.
     last_error: Option<Discriminant<Error>>,
 }

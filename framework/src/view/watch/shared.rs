@@ -14,13 +14,13 @@ use tokio::time::{Instant, sleep_until, timeout};
 use tokio_util::sync::DropGuard;
 
 use super::interests::Staleness;
-use super::matcher::{Matcher, Registration};
+use super::matcher::{Matcher, WatchRegistration};
 use super::{is_final, spawn_guarded};
 use crate::base::{Backoff, Error, Obstacle, guarded_async};
 use crate::domain::{Position, Slice, Slices};
 use crate::view::Seen;
 use crate::view::core::Core;
-use crate::view::question::{Answer, Found, Question, SameTotal};
+use crate::view::question::{Found, Question, SameTotal, ViewAnswer};
 use crate::view::reader::Freshness;
 
 /// A read that takes longer than this is probably waiting, and lets the next one have its turn.
@@ -75,7 +75,7 @@ impl Hash for Subject {
 }
 
 impl Subject {
-    pub fn is_same(&self, old: &Answer, new: &Answer) -> bool {
+    pub fn is_same(&self, old: &ViewAnswer, new: &ViewAnswer) -> bool {
         let flags = |seen: &Seen<Found>| (seen.provisional, seen.incomplete, seen.outdated);
         flags(&old.seen) == flags(&new.seen)
             && old.seen.value.equals(&new.seen.value, self.same_total)
@@ -86,19 +86,19 @@ impl Subject {
 #[derive(Clone)]
 pub(super) struct Published {
     pub version: u64,
-    pub result: Result<Arc<Answer>, Error>,
+    pub result: Result<Arc<ViewAnswer>, Error>,
     /// The version of the answer before, and whether this one corrects it.
     pub corrects: Option<(u64, bool)>,
 }
 
 /// Asks for something newer than a version, or without one for a read that begins after this.
-type Request = (Option<u64>, Reply);
-type Reply = oneshot::Sender<(Published, Instant)>;
+type WatchRequest = (Option<u64>, WatchReply);
+type WatchReply = oneshot::Sender<(Published, Instant)>;
 
 pub(super) struct SharedWatch {
     pub subject: Arc<Subject>,
     /// Each watcher has at most one request in it.
-    requests: mpsc::UnboundedSender<Request>,
+    requests: mpsc::UnboundedSender<WatchRequest>,
     _task: DropGuard,
 }
 
@@ -159,18 +159,18 @@ impl Drop for SharedWatch {
 
 struct Refresher {
     subject: Arc<Subject>,
-    interest: Registration,
+    interest: WatchRegistration,
     current: Option<Published>,
     /// The last answer, with the version under which it was published.
-    last: Option<(u64, Arc<Answer>)>,
+    last: Option<(u64, Arc<ViewAnswer>)>,
     /// After an error, when to try again.
     retry: Option<(Instant, Backoff)>,
 }
 
 impl Refresher {
-    async fn run(mut self, mut requests: mpsc::UnboundedReceiver<Request>) {
+    async fn run(mut self, mut requests: mpsc::UnboundedReceiver<WatchRequest>) {
         // Those who have the current version.
-        let mut waiting: Vec<Reply> = Vec::new();
+        let mut waiting: Vec<WatchReply> = Vec::new();
         loop {
             let first = tokio::select! {
                 biased;
@@ -275,7 +275,7 @@ impl Refresher {
         }
     }
 
-    async fn read(&self) -> Result<(Answer, Change), Error> {
+    async fn read(&self) -> Result<(ViewAnswer, AnswerChange), Error> {
         let subject @ Subject { core, question, how, .. } = &*self.subject;
         self.interest.begin_read(how.is_confirmed);
         let mut answer = core.answer(question, *how).await?;
@@ -290,20 +290,20 @@ impl Refresher {
             how.is_confirmed,
         );
         let change = match &self.last {
-            Some((_, old)) if subject.was_wrong(old, &answer).await? => Change::Corrected,
-            Some((_, old)) if subject.is_same(old, &answer) => Change::None,
-            _ => Change::Changed,
+            Some((_, old)) if subject.was_wrong(old, &answer).await? => AnswerChange::Corrected,
+            Some((_, old)) if subject.is_same(old, &answer) => AnswerChange::None,
+            _ => AnswerChange::Changed,
         };
         Ok((answer, change))
     }
 
-    fn publish(&mut self, answer: Arc<Answer>, change: Change, next: u64) {
+    fn publish(&mut self, answer: Arc<ViewAnswer>, change: AnswerChange, next: u64) {
         let has_recovered = self.retry.take().is_some();
         let (version, corrects) = match &self.current {
-            Some(current) if change == Change::None && !has_recovered => {
+            Some(current) if change == AnswerChange::None && !has_recovered => {
                 (current.version, current.corrects)
             }
-            _ => (next, self.last.as_ref().map(|last| (last.0, change == Change::Corrected))),
+            _ => (next, self.last.as_ref().map(|last| (last.0, change == AnswerChange::Corrected))),
         };
         self.last = Some((version, answer.clone()));
         self.current = Some(Published { version, result: Ok(answer), corrects });
@@ -326,7 +326,7 @@ impl Refresher {
 
 /// How an answer differs from the one before.
 #[derive(Clone, Copy, PartialEq)]
-enum Change {
+enum AnswerChange {
     None,
     Changed,
     Corrected,

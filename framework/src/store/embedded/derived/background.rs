@@ -8,19 +8,19 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use parking_lot::{Condvar, Mutex};
 use tokio::sync::Notify;
 
-use super::backlog::{Backlog, FLUSH_ROWS_AT, MOST_UNMERGED};
-use super::engine::{Change, Compaction, Engine};
+use super::backlog::{FLUSH_ROWS_AT, FlushBacklog, MOST_UNMERGED};
+use super::engine::{Compaction, Engine, KeyChange};
 use super::heads::RecentHeads;
 use super::memtable::{Memtables, WriteBatch};
-use super::snapshot::Snapshot;
+use super::snapshot::DerivedSnapshot;
 use crate::store::embedded::engine::Volume;
 use crate::store::embedded::keys;
 use crate::store::framing::encode_record;
 use crate::store::{StoreError, StoreErrorKind};
 
 const MIB: usize = 1024 * 1024;
-/// A flush that is not due comes after a pause. Each leads to a compaction that rewrites older data,
-/// so the pause grows by a second for every few megabytes of that.
+/// A flush that is not due comes after a pause. Each leads to a compaction that rewrites older
+/// data, so the pause grows by a second for every few megabytes of that.
 const SHORTEST_PAUSE: Duration = Duration::from_secs(2);
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 const BYTES_PER_SECOND_OF_PAUSE: u64 = 2 * MIB as u64;
@@ -37,11 +37,11 @@ const ENTRIES_PER_PURGED: u64 = 32;
 type Merged = (u64, u64);
 
 /// Its locks are taken in the order of its fields.
-pub struct Shared {
+pub struct DerivedShared {
     pub engine: Box<dyn Engine>,
     pub memtables: Mutex<Memtables>,
     pub heads: Mutex<RecentHeads>,
-    pub backlog: Mutex<Backlog>,
+    pub backlog: Mutex<FlushBacklog>,
     /// Wakes the threads that wait for the backlog to change.
     pub changed: Condvar,
     /// Wakes the tasks that do.
@@ -50,7 +50,7 @@ pub struct Shared {
     pub purged: AtomicU64,
 }
 
-impl Shared {
+impl DerivedShared {
     pub(super) fn write(&self, changes: impl FnOnce(&mut WriteBatch)) {
         let mut memtables = self.memtables.lock();
         let mut batch = WriteBatch { memtable: &mut memtables.newer, growth: 0 };
@@ -59,7 +59,7 @@ impl Shared {
         self.grow(|backlog| backlog.rows = backlog.rows.saturating_add_signed(growth));
     }
 
-    pub(super) fn grow(&self, change: impl FnOnce(&mut Backlog)) {
+    pub(super) fn grow(&self, change: impl FnOnce(&mut FlushBacklog)) {
         let mut backlog = self.backlog.lock();
         let was_due = backlog.is_flush_due();
         change(&mut backlog);
@@ -68,7 +68,7 @@ impl Shared {
         }
     }
 
-    fn update(&self, change: impl FnOnce(&mut Backlog)) {
+    fn update(&self, change: impl FnOnce(&mut FlushBacklog)) {
         change(&mut self.backlog.lock());
         self.changed.notify_all();
         self.shrank.notify_waiters();
@@ -76,7 +76,7 @@ impl Shared {
 
     pub(super) fn block_until(
         &self,
-        has_room: fn(&Backlog) -> Result<bool, StoreError>,
+        has_room: fn(&FlushBacklog) -> Result<bool, StoreError>,
     ) -> Result<(), StoreError> {
         let mut backlog = self.backlog.lock();
         while !has_room(&backlog)? {
@@ -130,7 +130,7 @@ impl Shared {
             let pause = SHORTEST_PAUSE + Duration::from_secs(size / BYTES_PER_SECOND_OF_PAUSE);
             let mut backlog = self.backlog.lock();
             let pause = if backlog.flush_error.is_some() { SHORTEST_PAUSE } else { pause };
-            let is_early = |backlog: &mut Backlog| !backlog.is_flush_due();
+            let is_early = |backlog: &mut FlushBacklog| !backlog.is_flush_due();
             self.changed.wait_while_for(&mut backlog, is_early, pause.min(LONGEST_PAUSE));
             (is_last, backlog.is_busy) = (backlog.is_closing, backlog.is_flush_due());
             let unflushed = (backlog.rows + backlog.heads) as u64;
@@ -178,7 +178,7 @@ impl Shared {
     ///
     /// Rows and heads are taken at one moment, so the batch's end of the log is at or above every
     /// checkpoint in it.
-    fn take_batch(&self) -> Vec<Change> {
+    fn take_batch(&self) -> Vec<KeyChange> {
         // The batch before is handed out, so that it is freed outside the locks.
         let (rows, heads, _written) = {
             let (mut memtables, mut recent) = (self.memtables.lock(), self.heads.lock());
@@ -221,7 +221,7 @@ impl Shared {
             });
 
             let mut backlog = self.backlog.lock();
-            let is_idle = |backlog: &mut Backlog| !backlog.is_closing && !backlog.has_flushed;
+            let is_idle = |backlog: &mut FlushBacklog| !backlog.is_closing && !backlog.has_flushed;
             match stepped {
                 Ok(true) => {}
                 // A merge after purges can fall due with time alone.
@@ -248,7 +248,7 @@ impl Shared {
             return Ok(false);
         }
         // Only what has been flushed can be merged away.
-        let stored = Snapshot::of(self.engine.version());
+        let stored = DerivedSnapshot::of(self.engine.version());
         let purged: u64 = stored.get_or_default(keys::PURGED)?;
         let (before, time) = last.map_or_else(|| stored.get_or_default(keys::MERGED), Ok)?;
         let (new, size) = (purged.saturating_sub(before), compaction.size());

@@ -13,7 +13,7 @@ pub const MOST_UNMERGED: usize = 64;
 
 /// The work that is waiting for the threads.
 #[derive(Default)]
-pub struct Backlog {
+pub struct FlushBacklog {
     /// The bytes in memory that no flush has taken yet.
     pub rows: usize,
     pub heads: usize,
@@ -30,7 +30,7 @@ pub struct Backlog {
     pub syncs_done: u64,
 }
 
-impl Backlog {
+impl FlushBacklog {
     pub fn takes_rows(&self) -> Result<bool, StoreError> {
         self.takes(self.rows < 2 * FLUSH_ROWS_AT, self.unmerged < MOST_UNMERGED_FOR_ROWS)
     }

@@ -8,7 +8,7 @@ use crate::domain::successor;
 use crate::store::error::StoreError;
 
 /// A key with its new value, or with `None` to remove it.
-pub type Change = (Bytes, Option<Bytes>);
+pub type KeyChange = (Bytes, Option<Bytes>);
 pub type Pairs<'a> = Box<dyn Iterator<Item = Result<(Bytes, Bytes), StoreError>> + 'a>;
 pub type OpenEngine<'a> = &'a dyn Fn() -> Result<Box<dyn Engine>, StoreError>;
 /// Every key is below this one.
@@ -17,11 +17,11 @@ pub const TOP: &[u8] = &[u8::MAX];
 /// Where the batches go. Every call but [`version`](Self::version) may block.
 pub trait Engine: Send + Sync {
     /// What it holds now.
-    fn version(&self) -> Arc<dyn Version>;
+    fn version(&self) -> Arc<dyn EngineVersion>;
 
     /// Applies changes, which are in the order of their keys, atomically and durably. If that
     /// disturbs earlier versions, it waits for their readers only until it `is_urgent`.
-    fn write(&self, changes: &[Change], is_urgent: &dyn Fn() -> bool) -> Result<(), StoreError>;
+    fn write(&self, changes: &[KeyChange], is_urgent: &dyn Fn() -> bool) -> Result<(), StoreError>;
 
     /// Its compaction, if it has any. That also drops the rows of removed tables.
     fn compaction(&self) -> Option<&dyn Compaction> {
@@ -52,7 +52,7 @@ pub trait Compaction {
 }
 
 /// What an engine held at one time. Every call may block.
-pub trait Version: Send + Sync {
+pub trait EngineVersion: Send + Sync {
     fn get(&self, key: &[u8]) -> Result<Option<Bytes>, StoreError>;
 
     /// The entries of a range. It may leave out those whose keys are `hidden` by a memtable.

@@ -32,19 +32,19 @@ impl Factory for Filters {
     }
 
     fn make_filter(&self, _: &Context) -> Box<dyn CompactionFilter> {
-        Box::new(Filter {
+        Box::new(RemovedTablesFilter {
             removed: self.removed.read().map(|sorted| sorted.clone()).unwrap_or_default(),
             is_interrupted: self.is_merging_all.load(Relaxed).then(|| self.is_interrupted.clone()),
         })
     }
 }
 
-struct Filter {
+struct RemovedTablesFilter {
     removed: Vec<Vec<u8>>,
     is_interrupted: Option<Arc<AtomicBool>>,
 }
 
-impl CompactionFilter for Filter {
+impl CompactionFilter for RemovedTablesFilter {
     fn filter_item(&mut self, item: ItemAccessor<'_>, _: &Context) -> lsm_tree::Result<Verdict> {
         if self.is_interrupted.as_ref().is_some_and(|flag| flag.load(Relaxed)) {
             return Err(io::Error::other("the store is closing").into());

@@ -3,7 +3,7 @@
 use foldhash::{HashMap, HashMapExt};
 
 use super::Derived;
-use super::backlog::Backlog;
+use super::backlog::FlushBacklog;
 use super::heads::{LogEnd, StoredHead, WAYPOINT_EVERY};
 use super::memtable::ENTRY_OVERHEAD;
 use crate::domain::{EntityKey, Position};
@@ -108,7 +108,7 @@ impl Derived {
     }
 
     pub fn block_until_room_for_heads(&self) -> Result<(), StoreError> {
-        self.shared.block_until(Backlog::takes_heads)
+        self.shared.block_until(FlushBacklog::takes_heads)
     }
 
     /// Makes a durable group's heads visible, and has `announce` show the log's new end in the

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
-use super::Snapshot;
-use super::engine::Change;
+use super::DerivedSnapshot;
+use super::engine::KeyChange;
 use crate::domain::{EntityKey, Position, Timestamp};
 use crate::store::embedded::errors::decode_stored;
 use crate::store::embedded::keys;
@@ -61,7 +61,7 @@ pub struct LogEnd {
 }
 
 impl LogEnd {
-    pub fn read(from: &Snapshot) -> Result<Option<Self>, StoreError> {
+    pub fn read(from: &DerivedSnapshot) -> Result<Option<Self>, StoreError> {
         from.get(keys::LOG_END)?.map(|bytes| decode_stored(&bytes)).transpose()
     }
 }
@@ -74,7 +74,7 @@ pub struct Generation {
 }
 
 impl Generation {
-    pub fn changes(&self) -> Vec<Change> {
+    pub fn changes(&self) -> Vec<KeyChange> {
         let change = |key: Vec<u8>, value: Vec<u8>| (key.into(), Some(value.into()));
         let end = self.end.iter().map(|end| change(keys::LOG_END.to_vec(), encode_record(end)));
         let heads = self.heads.iter();

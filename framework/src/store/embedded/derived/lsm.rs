@@ -24,9 +24,9 @@ use lsm_tree::{InternalValue, SeqNo, SequenceNumberCounter, Table, Tree};
 use parking_lot::Mutex;
 use xxhash_rust::xxh3::Xxh3;
 
-use super::engine::{Change, Compaction, Engine, Pairs, TOP, Version, starting_with};
+use super::engine::{Compaction, Engine, EngineVersion, KeyChange, Pairs, TOP, starting_with};
 use super::filters::Filters;
-use super::{Bytes, Snapshot};
+use super::{Bytes, DerivedSnapshot};
 use crate::domain::guarded;
 use crate::store::StoreError;
 use crate::store::embedded::engine::{has_intact_version, io_error, remove_tree};
@@ -43,7 +43,7 @@ pub struct LsmEngine {
     tree: AnyTree,
     path: Arc<Path>,
     /// `None` once it is closed.
-    latest: Mutex<Option<Arc<dyn Version>>>,
+    latest: Mutex<Option<Arc<dyn EngineVersion>>>,
     /// The number of that version. It is locked while `latest` is replaced, which so never goes back.
     published: Mutex<u64>,
     unmerged: AtomicUsize,
@@ -106,7 +106,7 @@ impl LsmEngine {
 
     fn ingest(
         &self,
-        changes: &mut dyn Iterator<Item = Result<Change, StoreError>>,
+        changes: &mut dyn Iterator<Item = Result<KeyChange, StoreError>>,
     ) -> Result<(), StoreError> {
         let mut run = checked(&self.path, || self.tree.ingestion())?;
         for change in changes {
@@ -144,7 +144,7 @@ impl LsmEngine {
                 .next()
                 .transpose()
         };
-        let range = move |range: Range<Vec<u8>>| -> Values {
+        let range = move |range: Range<Vec<u8>>| -> LsmValues {
             Box::new(Tree::create_internal_range(whole.clone(), &range, SeqNo::MAX, None))
         };
         let version = Arc::new(LsmVersion { get, range, path: self.path.clone() });
@@ -166,11 +166,11 @@ fn is_intact(table: &Table) -> io::Result<bool> {
 }
 
 impl Engine for LsmEngine {
-    fn version(&self) -> Arc<dyn Version> {
-        self.latest.lock().clone().unwrap_or_else(|| Arc::new(Closed))
+    fn version(&self) -> Arc<dyn EngineVersion> {
+        self.latest.lock().clone().unwrap_or_else(|| Arc::new(ClosedVersion))
     }
 
-    fn write(&self, changes: &[Change], _: &dyn Fn() -> bool) -> Result<(), StoreError> {
+    fn write(&self, changes: &[KeyChange], _: &dyn Fn() -> bool) -> Result<(), StoreError> {
         self.ingest(&mut changes.iter().cloned().map(Ok))
     }
 
@@ -187,7 +187,7 @@ impl Compaction for LsmEngine {
     fn step(&self) -> Result<bool, StoreError> {
         let _span = tracing::debug_span!("compact").entered();
         // Only removals that the tree itself holds count, since a crash takes back any other.
-        for (key, _) in Snapshot::of(self.version()).all(keys::REMOVED_TABLES)? {
+        for (key, _) in DerivedSnapshot::of(self.version()).all(keys::REMOVED_TABLES)? {
             let prefix = keys::contents_of_removed(&key);
             if self.filters.remove_prefix(&prefix) {
                 checked(&self.path, || self.tree.drop_range(starting_with(&prefix)))?;
@@ -231,7 +231,7 @@ impl Compaction for LsmEngine {
     }
 }
 
-type Values = Box<dyn DoubleEndedIterator<Item = lsm_tree::Result<InternalValue>>>;
+type LsmValues = Box<dyn DoubleEndedIterator<Item = lsm_tree::Result<InternalValue>>>;
 
 /// It consists of functions, because the crate does not export the types that they hold.
 struct LsmVersion<Get, Scan> {
@@ -240,10 +240,10 @@ struct LsmVersion<Get, Scan> {
     path: Arc<Path>,
 }
 
-impl<Get, Scan> Version for LsmVersion<Get, Scan>
+impl<Get, Scan> EngineVersion for LsmVersion<Get, Scan>
 where
     Get: Fn(&[u8]) -> lsm_tree::Result<Option<InternalValue>> + Send + Sync,
-    Scan: Fn(Range<Vec<u8>>) -> Values + Send + Sync,
+    Scan: Fn(Range<Vec<u8>>) -> LsmValues + Send + Sync,
 {
     fn get(&self, key: &[u8]) -> Result<Option<Bytes>, StoreError> {
         let found = checked(&self.path, || (self.get)(key))?;
@@ -265,9 +265,9 @@ where
     }
 }
 
-struct Closed;
+struct ClosedVersion;
 
-impl Version for Closed {
+impl EngineVersion for ClosedVersion {
     fn get(&self, _: &[u8]) -> Result<Option<Bytes>, StoreError> {
         Err(closed())
     }

@@ -26,8 +26,8 @@ use std::thread::JoinHandle;
 use parking_lot::Mutex;
 
 pub use self::background::seconds_now;
-use self::background::{LEAST_ROOM, Shared};
-use self::backlog::Backlog;
+use self::background::{DerivedShared, LEAST_ROOM};
+use self::backlog::FlushBacklog;
 pub use self::blocks::BlockEngine;
 pub use self::bytes::Bytes;
 pub use self::engine::{Engine, OpenEngine, starting_with};
@@ -36,7 +36,7 @@ pub use self::heads::{LogEnd, StoredHead};
 pub use self::lsm::LsmEngine;
 use self::memtable::Memtables;
 pub use self::memtable::WriteBatch;
-pub use self::snapshot::{SCAN_BYTES, Snapshot};
+pub use self::snapshot::{DerivedSnapshot, SCAN_BYTES};
 use super::engine::Volume;
 use super::errors::{closed, damaged};
 use super::keys;
@@ -44,7 +44,7 @@ use super::threads::spawn_thread;
 use crate::store::{StoreError, StoreErrorKind};
 
 pub struct Derived {
-    shared: Arc<Shared>,
+    shared: Arc<DerivedShared>,
     flusher: Mutex<Option<JoinHandle<()>>>,
 }
 
@@ -53,12 +53,13 @@ impl Derived {
     pub fn open(
         volume: Arc<dyn Volume>,
         open_engine: OpenEngine,
-        fits: impl FnOnce(&Snapshot) -> Result<bool, StoreError>,
+        fits: impl FnOnce(&DerivedSnapshot) -> Result<bool, StoreError>,
     ) -> Result<Arc<Self>, StoreError> {
-        let found = open_engine().and_then(|engine| match fits(&Snapshot::of(engine.version()))? {
-            true => Ok(engine),
-            false => Err(damaged("it does not belong to this journal")),
-        });
+        let found =
+            open_engine().and_then(|engine| match fits(&DerivedSnapshot::of(engine.version()))? {
+                true => Ok(engine),
+                false => Err(damaged("it does not belong to this journal")),
+            });
         let engine = found.or_else(|error| {
             // A full disk is no fault of the database, and leaves no room to build another.
             let is_full = error.is_transient() && volume.room() < LEAST_ROOM;
@@ -72,22 +73,22 @@ impl Derived {
 
         let (memtables, heads, backlog, changed, shrank) = Default::default();
         // It only says when to merge, so it can be done without.
-        let purged = Snapshot::of(engine.version()).get_or_default(keys::PURGED);
+        let purged = DerivedSnapshot::of(engine.version()).get_or_default(keys::PURGED);
         let purged = AtomicU64::new(purged.unwrap_or(0));
         let shared =
-            Arc::new(Shared { engine, memtables, heads, backlog, changed, shrank, purged });
+            Arc::new(DerivedShared { engine, memtables, heads, backlog, changed, shrank, purged });
         let flusher = shared.clone();
         let flusher = spawn_thread("evenfold-derived", move || flusher.run(&*volume))?;
         Ok(Arc::new(Self { shared, flusher: Mutex::new(Some(flusher)) }))
     }
 
-    pub fn snapshot(&self) -> Result<Snapshot, StoreError> {
+    pub fn snapshot(&self) -> Result<DerivedSnapshot, StoreError> {
         let Memtables { newer, older, is_closed } = &*self.shared.memtables.lock();
         if *is_closed {
             return Err(closed());
         }
         let stored = self.shared.engine.version();
-        Ok(Snapshot { newer: newer.clone(), older: older.clone(), stored })
+        Ok(DerivedSnapshot { newer: newer.clone(), older: older.clone(), stored })
     }
 
     /// Writes without waiting. Callers wait for [`room`](Self::room) first.
@@ -112,7 +113,7 @@ impl Derived {
     }
 
     pub fn block_until_room(&self) -> Result<(), StoreError> {
-        self.shared.block_until(Backlog::takes_rows)
+        self.shared.block_until(FlushBacklog::takes_rows)
     }
 
     /// Whether the rows of removed tables go by themselves.

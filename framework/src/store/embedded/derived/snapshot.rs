@@ -7,7 +7,7 @@ use std::sync::Arc;
 use serde::de::DeserializeOwned;
 
 use super::Bytes;
-use super::engine::{Change, Version, starting_with};
+use super::engine::{EngineVersion, KeyChange, starting_with};
 use super::memtable::Memtable;
 use crate::store::StoreError;
 use crate::store::embedded::errors::decode_stored;
@@ -18,16 +18,16 @@ pub const SCAN_BYTES: usize = 2 * 1024 * 1024;
 
 /// The two memtables as they were, over a version that has all that came before them.
 #[derive(Clone)]
-pub struct Snapshot {
+pub struct DerivedSnapshot {
     pub(super) newer: Memtable,
     pub(super) older: Memtable,
-    pub(super) stored: Arc<dyn Version>,
+    pub(super) stored: Arc<dyn EngineVersion>,
 }
 
-type Layer<'a> = Box<dyn Iterator<Item = Result<Change, StoreError>> + 'a>;
+type ChangeLayer<'a> = Box<dyn Iterator<Item = Result<KeyChange, StoreError>> + 'a>;
 
-impl Snapshot {
-    pub(super) fn of(stored: Arc<dyn Version>) -> Self {
+impl DerivedSnapshot {
+    pub(super) fn of(stored: Arc<dyn EngineVersion>) -> Self {
         Self { newer: Memtable::new(), older: Memtable::new(), stored }
     }
 
@@ -88,7 +88,7 @@ impl Snapshot {
         }
         let hidden = |key: &[u8]| self.peek(key).is_some();
         let stored = self.stored.range(range.clone(), descending, &hidden);
-        let mut layers: [Layer; 3] = [
+        let mut layers: [ChangeLayer; 3] = [
             layer(&self.newer, &range, descending),
             layer(&self.older, &range, descending),
             Box::new(stored.map(|pair| pair.map(|(key, value)| (key, Some(value))))),
@@ -130,7 +130,11 @@ impl Snapshot {
     }
 }
 
-fn layer<'a>(memtable: &'a Memtable, range: &'a Range<Vec<u8>>, descending: bool) -> Layer<'a> {
+fn layer<'a>(
+    memtable: &'a Memtable,
+    range: &'a Range<Vec<u8>>,
+    descending: bool,
+) -> ChangeLayer<'a> {
     let bounds = (Included(&range.start[..]), Excluded(&range.end[..]));
     let changes = memtable.range::<_, [u8]>(bounds);
     let changes = changes.map(|(key, value)| Ok((key.clone(), value.clone())));

@@ -21,8 +21,8 @@ use parking_lot::Mutex;
 
 use super::disk::{SYNCED, in_use, io_error, open_file, overwrite, patiently};
 use super::disk::{sync_folder, sync_tree};
-use super::fjall_files::{Place, has_moved_on, journals, prepare};
-use super::{Database, KeyValue, Pair};
+use super::fjall_files::{WritePlace, has_moved_on, journals, prepare};
+use super::{Database, KeyAndValue, KeyValue};
 use crate::store::embedded::errors::damaged;
 use crate::store::{StoreError, StoreErrorKind};
 
@@ -45,7 +45,7 @@ struct Writing {
     /// The journal that fjall writes to, or an earlier one.
     journal: u64,
     /// Where the last write is, until it has been synced.
-    unsynced: Option<Place>,
+    unsynced: Option<WritePlace>,
     memtable: u64,
 }
 
@@ -94,7 +94,7 @@ impl Fjall {
             writing.memtable = 0;
         }
         writing.memtable += (bytes + ENTRY_OVERHEAD) as u64;
-        writing.unsynced = Some(Place { journal: writing.journal, number: self.db.seqno() });
+        writing.unsynced = Some(WritePlace { journal: writing.journal, number: self.db.seqno() });
         Ok(())
     }
 }
@@ -139,7 +139,7 @@ impl KeyValue for Fjall {
         Ok(self.checked(self.map.get(key))?.map(|value| value.to_vec()))
     }
 
-    fn first_from(&self, key: &[u8]) -> Result<Option<Pair>, StoreError> {
+    fn first_from(&self, key: &[u8]) -> Result<Option<KeyAndValue>, StoreError> {
         let first = self.map.range(key..).next().map(fjall::Guard::into_inner);
         Ok(self.checked(first.transpose())?.map(|(key, value)| (key.to_vec(), value.to_vec())))
     }

@@ -36,12 +36,12 @@ const KEYSPACES: [&str; 2] = ["keyspaces/0", "keyspaces/1"];
 
 /// Says that, if `journal` is still the newest, it holds a write with at least this number.
 #[derive(Clone, Copy)]
-pub struct Place {
+pub struct WritePlace {
     pub journal: u64,
     pub number: u64,
 }
 
-impl Place {
+impl WritePlace {
     pub fn encode(self) -> Vec<u8> {
         add_checksum(&[&self.journal.to_le_bytes(), &self.number.to_le_bytes()])
     }
@@ -55,10 +55,10 @@ impl Place {
 
 /// Makes a database safe for fjall to open, and gives the place of its last write. One that is
 /// damaged is refused, and not changed.
-pub fn prepare(path: &Path, database: Database) -> Result<Option<Place>, StoreError> {
+pub fn prepare(path: &Path, database: Database) -> Result<Option<WritePlace>, StoreError> {
     let failed = |error| io_error(path, error);
     let lost = |name: &str| damaged(format_args!("{} has lost its `{name}`", path.display()));
-    let synced = Place::decode(&fs::read(path.join(SYNCED)).unwrap_or_default());
+    let synced = WritePlace::decode(&fs::read(path.join(SYNCED)).unwrap_or_default());
     let mut journals = journals(path).map_err(failed)?;
     let least = synced.map_or(0, |synced| synced.journal);
     let newest = journals.pop().filter(|&newest| newest >= least);
@@ -89,7 +89,7 @@ pub fn prepare(path: &Path, database: Database) -> Result<Option<Place>, StoreEr
         return Err(refusal(&file, length, database));
     }
     open_file(&file, false).and_then(|file| file.set_len(length)).map_err(failed)?;
-    Ok(last.map(|number| Place { journal: newest, number }))
+    Ok(last.map(|number| WritePlace { journal: newest, number }))
 }
 
 /// The numbers of the journals, in order.

@@ -3,7 +3,7 @@
 use crate::store::error::StoreError;
 
 /// A key and its value.
-pub type Pair = (Vec<u8>, Vec<u8>);
+pub type KeyAndValue = (Vec<u8>, Vec<u8>);
 
 /// An ordered map of bytes. Calls may block, and come from several threads, of which one writes.
 ///
@@ -14,7 +14,7 @@ pub trait KeyValue: Send + Sync + 'static {
     fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>, StoreError>;
 
     /// The least key at or above `key`, with its value.
-    fn first_from(&self, key: &[u8]) -> Result<Option<Pair>, StoreError>;
+    fn first_from(&self, key: &[u8]) -> Result<Option<KeyAndValue>, StoreError>;
 
     /// Sets the value under `key`.
     fn put(&self, key: &[u8], value: &[u8]) -> Result<(), StoreError>;

@@ -21,6 +21,6 @@ pub use self::db::Db;
 pub use self::disk::{SEGMENT_SUFFIX, has_intact_version, io_error, refusal, remove_tree};
 pub use self::files::{File, Files, VAULT_PREFIX};
 pub use self::folder::{Folder, LogEngine};
-pub use self::key_value::{Database, KeyValue, Pair};
+pub use self::key_value::{Database, KeyAndValue, KeyValue};
 pub use self::memory::Memory;
 pub use self::volume::Volume;

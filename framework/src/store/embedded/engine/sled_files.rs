@@ -36,7 +36,7 @@ pub fn find_damage(mut file: &File, places: Range<u64>) -> io::Result<Option<u64
         let Some(start) = place_of_segment(&bytes) else {
             // A free segment is all zeros, so only one that has lost its header has a message.
             read(offset, SEGMENT, &mut bytes)?;
-            match bytes.get(SEGMENT_HEADER..).and_then(Message::read) {
+            match bytes.get(SEGMENT_HEADER..).and_then(SledMessage::read) {
                 Some(first) if overlap(first.segment_start, &places).is_some() => {
                     return Ok(Some(offset));
                 }
@@ -69,7 +69,7 @@ fn place_of_segment(header: &[u8]) -> Option<u64> {
 fn first_bad_message(segment: &[u8], start: u64, end: usize) -> Option<usize> {
     let mut at = SEGMENT_HEADER;
     while at < end && at + LONGEST_MESSAGE_HEADER <= SEGMENT {
-        match segment.get(at..).and_then(Message::read) {
+        match segment.get(at..).and_then(SledMessage::read) {
             Some(message) if message.segment_start != start => return Some(at),
             Some(message) if message.kind == CAP => break,
             Some(message) => at += message.size,
@@ -79,13 +79,13 @@ fn first_bad_message(segment: &[u8], start: u64, end: usize) -> Option<usize> {
     None
 }
 
-struct Message {
+struct SledMessage {
     kind: u8,
     segment_start: u64,
     size: usize,
 }
 
-impl Message {
+impl SledMessage {
     /// The message that `bytes` start with, if it is intact.
     fn read(bytes: &[u8]) -> Option<Self> {
         let (checksum, fields) = bytes.split_first_chunk()?;

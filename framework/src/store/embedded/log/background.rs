@@ -4,9 +4,9 @@ use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender};
 use std::time::{Duration, Instant};
 
 use super::rewriter::Rewriter;
-use super::sealer::Sealer;
-use super::shared::Shared;
-use super::work::{LEAST_ROOM, Work};
+use super::sealer::SegmentSealer;
+use super::shared::LogShared;
+use super::work::{LEAST_ROOM, LogWork};
 use crate::store::embedded::engine::Volume;
 
 /// While there is garbage, this is how often to see whether a rewrite is due.
@@ -16,9 +16,10 @@ const RETRY_AFTER: Duration = Duration::from_secs(5);
 
 /// Seals what lies below each durable end that it is sent, until the sender is dropped. When there
 /// is nothing to seal, it rewrites what purges have left.
-pub fn run(log: &Shared, volume: &dyn Volume, ends: &Receiver<u64>, writer: &Sender<Work>) {
+pub fn run(log: &LogShared, volume: &dyn Volume, ends: &Receiver<u64>, writer: &Sender<LogWork>) {
     let (db, mut rewriter) = (&log.db, Rewriter::new(log, volume, writer));
-    let (mut sealer, mut failed) = (db.segments.as_ref().map(Sealer::new), None::<(Instant, u64)>);
+    let (mut sealer, mut failed) =
+        (db.segments.as_ref().map(SegmentSealer::new), None::<(Instant, u64)>);
     let (mut due, mut has_worked) = (None, false);
     loop {
         let told = match (has_worked, log.garbage.first_from(0)) {
@@ -42,7 +43,7 @@ pub fn run(log: &Shared, volume: &dyn Volume, ends: &Receiver<u64>, writer: &Sen
             }
             failed = step.is_err().then(|| (Instant::now(), end));
             if step == Ok(true) {
-                let _ = writer.send(Work::Evict);
+                let _ = writer.send(LogWork::Evict);
                 due = Some(end);
             }
         }

@@ -56,7 +56,7 @@ pub fn locate(position: Position) -> (u64, usize) {
 
 /// What precedes a commit in its record.
 #[derive(Serialize, Deserialize)]
-pub struct Link<Entity = EntityKey> {
+pub struct RecordLink<Entity = EntityKey> {
     pub entity: Entity,
     /// The entity's version after the commit.
     pub version: u64,
@@ -189,13 +189,13 @@ impl Chunk {
 }
 
 /// Records that will be synced together. They count only if all their chunks are there.
-pub struct Group {
+pub struct RecordGroup {
     first_chunk: u64,
     bytes: Vec<u8>,
     first_records: Vec<u16>,
 }
 
-impl Group {
+impl RecordGroup {
     pub fn new(first_chunk: u64, capacity: usize) -> Self {
         Self { first_chunk, bytes: Vec::with_capacity(capacity), first_records: Vec::new() }
     }
@@ -205,7 +205,7 @@ impl Group {
     }
 
     /// Adds a record, and gives its position and size.
-    pub fn push(&mut self, link: &Link<&EntityKey>, commit: &[u8]) -> (Position, usize) {
+    pub fn push(&mut self, link: &RecordLink<&EntityKey>, commit: &[u8]) -> (Position, usize) {
         let start = self.bytes.len();
         self.bytes.extend([0; 4]);
         encode_record_into(link, &mut self.bytes);

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use super::chunk::{FIRST_CHUNK, chunk_key, position};
 use super::database::LogDatabase;
 use super::marks;
-use super::sealer::Sealer;
-use super::shared::Shared;
+use super::sealer::SegmentSealer;
+use super::shared::LogShared;
 use super::sieve::Sieve;
 use crate::domain::Position;
 use crate::store::StoreError;
@@ -23,7 +23,7 @@ pub struct Cut {
 
 impl Cut {
     /// Only the writer can call this, since nothing may be written meanwhile.
-    pub(super) fn take(log: &Shared, end: LogEnd) -> Result<Self, StoreError> {
+    pub(super) fn take(log: &LogShared, end: LogEnd) -> Result<Self, StoreError> {
         let (marks, has_garbage) = (marks::list(&log.db, "")?, log.garbage.first_from(0).is_some());
         Ok(Self { end, marks, has_garbage, _holds_rewrites: log.garbage.hold() })
     }
@@ -33,7 +33,7 @@ impl Cut {
     }
 
     /// Fills an empty volume, checking each chunk on the way and leaving out purged commits. It blocks.
-    pub fn copy(&self, log: &Shared, to: &dyn Volume) -> Result<(), StoreError> {
+    pub fn copy(&self, log: &LogShared, to: &dyn Volume) -> Result<(), StoreError> {
         let (from, all) = (&log.db, FIRST_CHUNK..self.end.next_chunk);
         let mut sieve = Sieve::new(from, &log.derived, &all, position(all.end, 0).before());
         let mut chunk = |number| match self.has_garbage {
@@ -41,7 +41,7 @@ impl Cut {
             false => from.chunk(number),
         };
         let to = LogDatabase::open(to, Some(self.end.log))?;
-        if let Some(mut sealer) = to.segments.as_ref().map(Sealer::new) {
+        if let Some(mut sealer) = to.segments.as_ref().map(SegmentSealer::new) {
             while sealer.seal_next(from, self.end.next_chunk, &mut chunk)? {}
         }
         for number in to.first_unsealed()..self.end.next_chunk {

@@ -6,7 +6,7 @@ use super::chunk::{Chunk, FIRST_CHUNK, chunk_key, damage_at, position};
 use super::ring::{LAP, Ring};
 use super::segments::Segments;
 use super::witness::Witness;
-use crate::store::embedded::engine::{Database, Db, KeyValue, Pair, Volume};
+use crate::store::embedded::engine::{Database, Db, KeyAndValue, KeyValue, Volume};
 use crate::store::framing::{decode_checksummed, encode_checksummed};
 use crate::store::{StoreError, StoreErrorKind};
 
@@ -94,7 +94,7 @@ impl KeyValue for LogDatabase {
         self.engine.get(key)
     }
 
-    fn first_from(&self, key: &[u8]) -> Result<Option<Pair>, StoreError> {
+    fn first_from(&self, key: &[u8]) -> Result<Option<KeyAndValue>, StoreError> {
         match self.engine.first_from(key)? {
             Some((key, _)) if key == LAP => self.engine.first_from(&[LAP, &[0]].concat()),
             first => Ok(first),

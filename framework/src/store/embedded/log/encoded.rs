@@ -2,22 +2,22 @@
 
 use std::ops::Range;
 
-use super::chunk::{Group, Link};
+use super::chunk::{RecordGroup, RecordLink};
 use crate::domain::{EntityKey, Position, Timestamp};
 use crate::store::embedded::derived::{Derived, HeadChanges, LogEnd, StoredHead};
 use crate::store::{Append, AtomicAppend, Commit, Outcome, StoreErrorKind};
 
 /// The appends' entities and commits lie one after another, in the order of the appends.
-pub struct Encoded {
+pub struct EncodedAppends {
     pub bytes: Vec<u8>,
-    pub appends: Vec<Extent>,
+    pub appends: Vec<AppendCounts>,
     /// Each with its expected position.
     pub entities: Vec<(EntityKey, Position)>,
     pub commits: Vec<EncodedCommit>,
 }
 
 /// How many entities and commits an append has.
-pub struct Extent {
+pub struct AppendCounts {
     pub entities: usize,
     pub commits: usize,
 }
@@ -30,11 +30,11 @@ pub struct EncodedCommit {
     pub time: Timestamp,
 }
 
-impl Encoded {
+impl EncodedAppends {
     pub fn new(group: &[Append]) -> Self {
         let mut encoded = Self::with_capacity(group.len(), group.iter().map(Append::size).sum());
         for Append { entity, expected, commits } in group {
-            encoded.appends.push(Extent { entities: 1, commits: commits.len() });
+            encoded.appends.push(AppendCounts { entities: 1, commits: commits.len() });
             encoded.entities.push((entity.clone(), expected.position));
             commits.iter().for_each(|commit| encoded.push(0, commit));
         }
@@ -45,7 +45,7 @@ impl Encoded {
         let size = group.iter().map(AtomicAppend::size).sum();
         let mut encoded = Self::with_capacity(group.len(), size);
         for AtomicAppend { expected, commits } in group {
-            encoded.appends.push(Extent { entities: expected.len(), commits: commits.len() });
+            encoded.appends.push(AppendCounts { entities: expected.len(), commits: commits.len() });
             let entities = expected.iter().map(|(entity, head)| (entity.clone(), head.position));
             encoded.entities.extend(entities);
             commits.iter().for_each(|(entity, commit)| encoded.push(*entity, commit));
@@ -57,7 +57,7 @@ impl Encoded {
     pub(super) fn place(
         self,
         derived: &Derived,
-        group: &mut Group,
+        group: &mut RecordGroup,
         heads: &mut HeadChanges,
         end: &mut LogEnd,
     ) -> Vec<Outcome> {
@@ -65,7 +65,7 @@ impl Encoded {
         let (mut entities, mut commits) = (entities.into_iter(), commits.into_iter());
         let mut members = Vec::<(EntityKey, Position)>::new();
         let (mut own_commits, mut found) = (Vec::new(), Vec::<StoredHead>::new());
-        let place = |Extent { entities: entity_count, commits: commit_count }| {
+        let place = |AppendCounts { entities: entity_count, commits: commit_count }| {
             members.clear();
             members.extend(entities.by_ref().take(entity_count));
             own_commits.clear();
@@ -88,7 +88,7 @@ impl Encoded {
             let positions = own_commits.iter().map(|commit: &EncodedCommit| {
                 let (entity, head) = (&members[commit.entity].0, &mut found[commit.entity]);
                 let version = head.version + commit.events;
-                let link = Link { entity, version, previous: head.position };
+                let link = RecordLink { entity, version, previous: head.position };
                 let record = group.push(&link, &bytes[commit.bytes.clone()]);
                 heads.advance(entity, head, record, version);
                 (end.position, end.time) = (head.position, end.time.max(commit.time));

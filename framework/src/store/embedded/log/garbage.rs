@@ -20,14 +20,14 @@ use crate::store::framing::encode_record;
 
 pub struct Garbage {
     derived: Arc<Derived>,
-    state: Mutex<State>,
+    state: Mutex<GarbageState>,
     /// Each backup has a clone.
     backups: Arc<()>,
 }
 
-pub struct State {
+pub struct GarbageState {
     /// By first chunk.
-    entries: BTreeMap<u64, Entry>,
+    entries: BTreeMap<u64, GarbageEntry>,
     /// Every purge up to here shows in the entries and in the heads.
     horizon: Position,
 }
@@ -35,12 +35,12 @@ pub struct State {
 #[derive(Serialize, Deserialize)]
 pub struct PurgeRecord {
     pub tombstones: Vec<Position>,
-    pub garbage: Vec<Extent>,
+    pub garbage: Vec<GarbageExtent>,
 }
 
 /// Purged records of this many bytes start in the chunks from `first` to `last`.
 #[derive(Clone, Copy, Serialize, Deserialize)]
-pub struct Extent {
+pub struct GarbageExtent {
     pub first: u64,
     pub last: u64,
     pub bytes: u64,
@@ -48,8 +48,8 @@ pub struct Extent {
 
 /// Its times are seconds on the system's clock.
 #[derive(Clone, Copy, Serialize, Deserialize)]
-pub struct Entry {
-    pub extent: Extent,
+pub struct GarbageEntry {
+    pub extent: GarbageExtent,
     pub oldest: u64,
     pub newest: u64,
     /// When to try again after a rewrite has failed.
@@ -58,14 +58,14 @@ pub struct Entry {
 }
 
 /// A rewrite that is to leave out what was purged up to `horizon`.
-pub struct Task {
-    pub extent: Extent,
+pub struct RewriteTask {
+    pub extent: GarbageExtent,
     pub horizon: Position,
     begun: u64,
 }
 
-impl State {
-    fn merge(&mut self, batch: &mut WriteBatch, mut new: Entry) {
+impl GarbageState {
+    fn merge(&mut self, batch: &mut WriteBatch, mut new: GarbageEntry) {
         if let Some(old) = self.entries.get(&new.extent.first) {
             new.extent.last = new.extent.last.max(old.extent.last);
             new.extent.bytes = new.extent.bytes.saturating_add(old.extent.bytes);
@@ -76,7 +76,7 @@ impl State {
         self.entries.insert(new.extent.first, new);
     }
 
-    fn remove(&mut self, batch: &mut WriteBatch, first: u64) -> Option<Entry> {
+    fn remove(&mut self, batch: &mut WriteBatch, first: u64) -> Option<GarbageEntry> {
         batch.remove(&keys::garbage(first));
         self.entries.remove(&first)
     }
@@ -86,21 +86,28 @@ impl Garbage {
     pub fn load(derived: Arc<Derived>) -> Result<Self, StoreError> {
         let mut entries = BTreeMap::new();
         for (_, bytes) in derived.snapshot()?.all(keys::GARBAGE)? {
-            let entry: Entry = decode_stored(&bytes)?;
+            let entry: GarbageEntry = decode_stored(&bytes)?;
             entries.insert(entry.extent.first, entry);
         }
-        let state = Mutex::new(State { entries, horizon: Position::START });
+        let state = Mutex::new(GarbageState { entries, horizon: Position::START });
         Ok(Self { derived, state, backups: Arc::default() })
     }
 
     /// Notes purges that were made at `time`. The caller marks their heads before it drops the
     /// guard, so that no rewrite sees the one without the other.
-    pub fn add(&self, purges: &[(Position, PurgeRecord)], time: u64) -> MutexGuard<'_, State> {
+    pub fn add(
+        &self,
+        purges: &[(Position, PurgeRecord)],
+        time: u64,
+    ) -> MutexGuard<'_, GarbageState> {
         let mut state = self.state.lock();
         for (position, record) in purges {
             self.derived.write(|batch| {
                 for &extent in &record.garbage {
-                    state.merge(batch, Entry { extent, oldest: time, newest: time, retry_at: 0 });
+                    state.merge(
+                        batch,
+                        GarbageEntry { extent, oldest: time, newest: time, retry_at: 0 },
+                    );
                 }
             });
             self.derived.count_purged(record.tombstones.len());
@@ -132,46 +139,46 @@ impl Garbage {
         while let Some((&first, &entry)) = state.entries.range(from..).next()
             && let Some(Range { start, end }) = segments.around(first)
         {
-            let Extent { last, bytes, .. } = entry.extent;
+            let GarbageExtent { last, bytes, .. } = entry.extent;
             from = first + 1;
             if first == start && last < end {
                 continue;
             }
             self.derived.write(|batch| {
                 state.remove(batch, first);
-                let inside = Extent { first: start, last: last.min(end - 1), bytes };
-                let beyond = (last >= end).then_some(Extent { first: end, last, bytes });
+                let inside = GarbageExtent { first: start, last: last.min(end - 1), bytes };
+                let beyond = (last >= end).then_some(GarbageExtent { first: end, last, bytes });
                 for extent in [inside].into_iter().chain(beyond) {
-                    state.merge(batch, Entry { extent, ..entry });
+                    state.merge(batch, GarbageEntry { extent, ..entry });
                 }
             });
         }
     }
 
-    pub fn entries(&self) -> Vec<Entry> {
+    pub fn entries(&self) -> Vec<GarbageEntry> {
         self.state.lock().entries.values().copied().collect()
     }
 
     /// Starts on the entry with this first chunk, unless a backup is being made.
-    pub fn begin(&self, first: u64) -> Option<Task> {
+    pub fn begin(&self, first: u64) -> Option<RewriteTask> {
         let state = self.state.lock();
         let entry = state.entries.get(&first).filter(|_| Arc::strong_count(&self.backups) == 1)?;
-        Some(Task { extent: entry.extent, horizon: state.horizon, begun: seconds_now() })
+        Some(RewriteTask { extent: entry.extent, horizon: state.horizon, begun: seconds_now() })
     }
 
     /// Forgets the garbage that a durable rewrite has removed, and keeps any that came meanwhile.
-    pub fn finish(&self, task: &Task) {
+    pub fn finish(&self, task: &RewriteTask) {
         let mut state = self.state.lock();
         self.derived.write(|batch| {
             let Some(mut entry) = state.remove(batch, task.extent.first) else { return };
             entry.extent.bytes = entry.extent.bytes.saturating_sub(task.extent.bytes);
             if entry.extent.bytes > 0 {
-                state.merge(batch, Entry { oldest: task.begun, ..entry });
+                state.merge(batch, GarbageEntry { oldest: task.begun, ..entry });
             }
         });
     }
 
-    pub fn postpone(&self, task: &Task, seconds: u64) {
+    pub fn postpone(&self, task: &RewriteTask, seconds: u64) {
         if let Some(entry) = self.state.lock().entries.get_mut(&task.extent.first) {
             entry.retry_at = seconds_now() + seconds;
         }

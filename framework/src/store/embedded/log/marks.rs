@@ -38,13 +38,13 @@ pub fn put(db: &LogDatabase, name: &str, value: &[u8]) -> Result<(), StoreError>
     db.put(&key(name), &add_checksum(&[value]))
 }
 
-pub struct Change {
+pub struct MarkChange {
     pub name: String,
     pub seen: Option<Vec<u8>>,
     pub new: Option<Vec<u8>>,
 }
 
-impl Change {
+impl MarkChange {
     pub fn check(&self, db: &LogDatabase) -> Result<Swap, StoreError> {
         Ok(if get(db, &self.name)? == self.seen { Swap::Done } else { Swap::Stale })
     }

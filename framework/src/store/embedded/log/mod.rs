@@ -33,13 +33,13 @@ use tokio::sync::{oneshot, watch};
 
 pub use self::cut::Cut;
 pub use self::database::LogDatabase;
-pub use self::encoded::Encoded;
+pub use self::encoded::EncodedAppends;
 use self::garbage::Garbage;
 use self::purge::{Purge, measure};
-pub use self::reader::Reader;
-pub use self::shared::Shared;
-pub use self::work::Work;
-use self::writer::Writer;
+pub use self::reader::LogReader;
+pub use self::shared::LogShared;
+pub use self::work::LogWork;
+use self::writer::LogWriter;
 use super::derived::{Derived, OpenEngine};
 use super::engine::Volume;
 use super::errors::closed;
@@ -48,8 +48,8 @@ use crate::domain::{EntityKey, Position};
 use crate::store::StoreError;
 
 pub struct Log {
-    pub shared: Arc<Shared>,
-    inbox: Sender<Work>,
+    pub shared: Arc<LogShared>,
+    inbox: Sender<LogWork>,
     writer: Mutex<Option<JoinHandle<()>>>,
 }
 
@@ -63,21 +63,22 @@ impl Log {
 
         let (end, (failure, unsynced_marks)) =
             (watch::Sender::new(recovered.end.position), Default::default());
-        let shared = Arc::new(Shared { db, derived, garbage, end, failure, unsynced_marks });
+        let shared = Arc::new(LogShared { db, derived, garbage, end, failure, unsynced_marks });
         let (inbox, work) = channel();
-        let (writer, own_inbox) = (Writer::new(shared.clone(), volume, &recovered), inbox.clone());
+        let (writer, own_inbox) =
+            (LogWriter::new(shared.clone(), volume, &recovered), inbox.clone());
         let writer = spawn_thread("evenfold-log", move || writer.run(work, own_inbox))?;
         Ok(Self { shared, inbox, writer: Mutex::new(Some(writer)) })
     }
 
-    pub fn submit(&self, work: Work) -> Result<(), StoreError> {
+    pub fn submit(&self, work: LogWork) -> Result<(), StoreError> {
         self.inbox.send(work).map_err(|_| closed())
     }
 
     /// It blocks. The chains are walked here, so that the writer has little to do.
     pub fn purge(&self, tombstones: Vec<(EntityKey, Position)>) -> Result<(), StoreError> {
         let (db, derived) = (&self.shared.db, &self.shared.derived);
-        let (mut reader, mut garbage) = (Reader::new(db), BTreeMap::new());
+        let (mut reader, mut garbage) = (LogReader::new(db), BTreeMap::new());
         let (mut due, mut with_waypoints) = (Vec::new(), Vec::new());
         for (entity, position) in tombstones {
             let head = derived.load_head(&entity)?;
@@ -97,7 +98,7 @@ impl Log {
         derived.remove_snapshots(due.iter().map(|(entity, _)| entity))?;
         let purge = Purge { tombstones: due, garbage: garbage.into_values().collect() };
         let (reply, done) = oneshot::channel();
-        self.submit(Work::Purge(purge, reply))?;
+        self.submit(LogWork::Purge(purge, reply))?;
         done.blocking_recv().map_err(|_| closed())??;
         with_waypoints.iter().try_for_each(|entity| derived.remove_waypoints(entity))
     }
@@ -106,7 +107,7 @@ impl Log {
     pub fn close(&self) {
         let mut writer = self.writer.lock();
         if let Some(writer) = writer.take() {
-            let _ = self.submit(Work::Stop);
+            let _ = self.submit(LogWork::Stop);
             let _ = writer.join();
         }
         let _ = self.shared.failure.set(closed());
@@ -116,6 +117,6 @@ impl Log {
 
 impl Drop for Log {
     fn drop(&mut self) {
-        let _ = self.submit(Work::Stop);
+        let _ = self.submit(LogWork::Stop);
     }
 }

@@ -6,9 +6,9 @@
 use std::collections::BTreeMap;
 
 use super::LogDatabase;
-use super::chunk::{Group, damage_at, locate};
-use super::garbage::{Extent, PurgeRecord};
-use super::reader::{Item, Reader};
+use super::chunk::{RecordGroup, damage_at, locate};
+use super::garbage::{GarbageExtent, PurgeRecord};
+use super::reader::{LogItem, LogReader};
 use crate::domain::{EntityKey, Position};
 use crate::store::StoreError;
 use crate::store::embedded::derived::{Derived, HeadChanges};
@@ -20,15 +20,15 @@ const RUN: u64 = 256;
 /// A purge whose tombstones have been checked.
 pub struct Purge {
     pub tombstones: Vec<(EntityKey, Position)>,
-    pub garbage: Vec<Extent>,
+    pub garbage: Vec<GarbageExtent>,
 }
 
 /// Checks a tombstone, and adds the records below it to `garbage`.
 pub fn measure(
     db: &LogDatabase,
-    reader: &mut Reader,
+    reader: &mut LogReader,
     (entity, tombstone): (&EntityKey, Position),
-    garbage: &mut BTreeMap<u64, Extent>,
+    garbage: &mut BTreeMap<u64, GarbageExtent>,
 ) -> Result<(), StoreError> {
     let record = reader.record_of(entity, tombstone)?;
     let record = record.ok_or_else(|| StoreError::no_tombstone(entity, tombstone))?;
@@ -43,7 +43,7 @@ pub fn measure(
         let ((last, _), unsealed) = (locate(next), db.first_unsealed());
         let segment = db.segments.as_ref().and_then(|segments| segments.around(last));
         let first = segment.map_or((last - last % RUN).max(unsealed), |chunks| chunks.start);
-        let extent = garbage.entry(first).or_insert(Extent { first, last, bytes: 0 });
+        let extent = garbage.entry(first).or_insert(GarbageExtent { first, last, bytes: 0 });
         (extent.last, extent.bytes) = (extent.last.max(last), extent.bytes + record.size as u64);
         next = record.link.previous;
     }
@@ -55,7 +55,7 @@ impl Purge {
     pub(super) fn place(
         self,
         derived: &Derived,
-        group: &mut Group,
+        group: &mut RecordGroup,
         heads: &mut HeadChanges,
     ) -> Result<(Position, PurgeRecord), StoreError> {
         let mut found = Vec::with_capacity(self.tombstones.len());
@@ -78,13 +78,13 @@ impl PurgeRecord {
     pub(super) fn replay(
         &self,
         position: Position,
-        reader: &mut Reader,
+        reader: &mut LogReader,
         derived: &Derived,
         heads: &mut HeadChanges,
     ) -> Result<(), StoreError> {
         for &tombstone in &self.tombstones {
             let lost = || damage_at(position, "a purge has lost its tombstone");
-            let Item::Commit(record) = reader.item(tombstone)? else { return Err(lost()) };
+            let LogItem::Commit(record) = reader.item(tombstone)? else { return Err(lost()) };
             let (entity, head) = (&record.link.entity, heads.head(derived, &record.link.entity)?);
             if head.position != tombstone {
                 return Err(lost());

@@ -1,8 +1,10 @@
 //! Reading records out of the log's chunks. Every call here blocks.
 
-use super::chunk::{Chunk, FIRST_CHUNK, IS_PURGE, Link, Stretch, damage_at, locate, position};
+use super::chunk::{
+    Chunk, FIRST_CHUNK, IS_PURGE, RecordLink, Stretch, damage_at, locate, position,
+};
 use super::database::LogDatabase;
-use super::shared::Shared;
+use super::shared::LogShared;
 use crate::domain::{EntityKey, Position, Timestamp, limits};
 use crate::store::embedded::derived::{Derived, StoredHead};
 use crate::store::framing::decode_record;
@@ -13,16 +15,16 @@ const PAGE_BYTES: usize = 1024 * 1024;
 /// A hole counts as this many, since it may have cost a read.
 const HOLE_BYTES: usize = 256;
 
-pub struct Reader<'a> {
+pub struct LogReader<'a> {
     db: &'a LogDatabase,
     chunk: Option<Chunk>,
     record: Vec<u8>,
 }
 
 /// A record whose commit is not decoded yet.
-pub struct Record<'a> {
+pub struct LogRecord<'a> {
     pub position: Position,
-    pub link: Link,
+    pub link: RecordLink,
     pub size: usize,
     /// Where the next record is, or will be.
     pub next: Position,
@@ -30,8 +32,8 @@ pub struct Record<'a> {
 }
 
 /// What lies where a record once started.
-pub enum Item<'a> {
-    Commit(Record<'a>),
+pub enum LogItem<'a> {
+    Commit(LogRecord<'a>),
     Purge {
         record: &'a [u8],
         next: Position,
@@ -42,12 +44,12 @@ pub enum Item<'a> {
     },
 }
 
-impl Item<'_> {
+impl LogItem<'_> {
     pub fn next(&self) -> Position {
         match self {
-            Self::Commit(Record { next, .. }) | Self::Purge { next, .. } | Self::Hole { next } => {
-                *next
-            }
+            Self::Commit(LogRecord { next, .. })
+            | Self::Purge { next, .. }
+            | Self::Hole { next } => *next,
         }
     }
 }
@@ -59,7 +61,7 @@ enum Copied {
     Hole(Position),
 }
 
-impl Record<'_> {
+impl LogRecord<'_> {
     /// Whether a purge at or below `horizon` has removed it.
     pub fn is_purged(&self, derived: &Derived, horizon: Position) -> Result<bool, StoreError> {
         let head = derived.head(&self.link.entity)?;
@@ -73,7 +75,7 @@ impl Record<'_> {
     }
 }
 
-impl<'a> Reader<'a> {
+impl<'a> LogReader<'a> {
     pub fn new(db: &'a LogDatabase) -> Self {
         Self { db, chunk: None, record: Vec::new() }
     }
@@ -117,10 +119,10 @@ impl<'a> Reader<'a> {
     }
 
     /// A record is a hole if any part of it is, since its chunks may be rewritten one by one.
-    pub fn item(&mut self, position: Position) -> Result<Item<'_>, StoreError> {
+    pub fn item(&mut self, position: Position) -> Result<LogItem<'_>, StoreError> {
         let body = match self.copy(position, 4)? {
             Copied::Until(body) => body,
-            Copied::Hole(next) => return Ok(Item::Hole { next }),
+            Copied::Hole(next) => return Ok(LogItem::Hole { next }),
         };
         let length = self.record.first_chunk().map_or(0, |length| u32::from_le_bytes(*length));
         let size = (length & !IS_PURGE) as usize;
@@ -129,13 +131,13 @@ impl<'a> Reader<'a> {
         }
         let next = match self.copy(body, size)? {
             Copied::Until(next) => next,
-            Copied::Hole(next) => return Ok(Item::Hole { next }),
+            Copied::Hole(next) => return Ok(LogItem::Hole { next }),
         };
         if length & IS_PURGE != 0 {
-            return Ok(Item::Purge { record: &self.record, next });
+            return Ok(LogItem::Purge { record: &self.record, next });
         }
         let (link, commit) = decode_record(&self.record).map_err(|why| damage_at(position, why))?;
-        Ok(Item::Commit(Record { position, link, size, next, commit }))
+        Ok(LogItem::Commit(LogRecord { position, link, size, next, commit }))
     }
 
     /// The record to which an entity's chain leads, or nothing if there is a hole.
@@ -143,13 +145,13 @@ impl<'a> Reader<'a> {
         &mut self,
         entity: &EntityKey,
         position: Position,
-    ) -> Result<Option<Record<'_>>, StoreError> {
+    ) -> Result<Option<LogRecord<'_>>, StoreError> {
         match self.item(position)? {
-            Item::Hole { .. } => Ok(None),
-            Item::Commit(record) if record.link.previous >= position => {
+            LogItem::Hole { .. } => Ok(None),
+            LogItem::Commit(record) if record.link.previous >= position => {
                 Err(damage_at(position, "the record points forward"))
             }
-            Item::Commit(record) if record.link.entity == *entity => Ok(Some(record)),
+            LogItem::Commit(record) if record.link.entity == *entity => Ok(Some(record)),
             _ => Err(damage_at(position, format_args!("the record is not of {entity}"))),
         }
     }
@@ -166,13 +168,13 @@ impl<'a> Reader<'a> {
 
     /// The commits of `aggregates` above `after`, up to `end`, which must be above it.
     pub fn page(
-        log: &Shared,
+        log: &LogShared,
         after: Position,
         end: Position,
         aggregates: &[String],
         limit: usize,
     ) -> Result<Page, StoreError> {
-        let (mut reader, first) = (Reader::new(&log.db), locate(after).0.max(FIRST_CHUNK));
+        let (mut reader, first) = (LogReader::new(&log.db), locate(after).0.max(FIRST_CHUNK));
         let garbage = log.garbage.first_from(first).map(|chunk| position(chunk, 0));
         let mut next = reader.first_record_from(first)?;
         let (mut page, mut size) = (Page::new(Vec::new(), after), 0);
@@ -183,7 +185,7 @@ impl<'a> Reader<'a> {
                 continue;
             }
             page.through = at;
-            let Item::Commit(record) = item else {
+            let LogItem::Commit(record) = item else {
                 size += HOLE_BYTES;
                 continue;
             };
@@ -246,7 +248,7 @@ impl<'a> Reader<'a> {
             }
             let item = self.item(next)?;
             next = item.next();
-            if let Item::Commit(record) = item
+            if let LogItem::Commit(record) = item
                 && let stored = record.decode()?
                 && stored.commit.time >= time
             {

@@ -4,11 +4,11 @@
 use super::chunk::{Chunk, FIRST_CHUNK, chunk_key, chunk_number, damage_at, locate, position};
 use super::database::LogDatabase;
 use super::garbage::{Garbage, PurgeRecord};
-use super::reader::{Item, Reader};
+use super::reader::{LogItem, LogReader};
 use super::witness::Witness;
 use crate::domain::{Position, Timestamp};
 use crate::store::StoreError;
-use crate::store::embedded::derived::{Derived, HeadChanges, LogEnd, Snapshot};
+use crate::store::embedded::derived::{Derived, DerivedSnapshot, HeadChanges, LogEnd};
 use crate::store::embedded::engine::{KeyValue, Volume};
 use crate::store::embedded::errors::{REMEDY, damaged};
 use crate::store::framing::{decode_checksummed, decode_record};
@@ -17,7 +17,7 @@ use crate::store::framing::{decode_checksummed, decode_record};
 pub const MARK_SYNCS: &[u8] = b"n";
 
 /// Whether the derived database was computed from this log.
-pub fn fits(db: &LogDatabase, derived: &Snapshot) -> Result<bool, StoreError> {
+pub fn fits(db: &LogDatabase, derived: &DerivedSnapshot) -> Result<bool, StoreError> {
     Ok(match LogEnd::read(derived)? {
         None => true,
         Some(end) if end.next_chunk == FIRST_CHUNK => end.log == db.identity,
@@ -73,7 +73,7 @@ fn replay(
     garbage: &Garbage,
     mut end: LogEnd,
 ) -> Result<LogEnd, StoreError> {
-    let mut reader = Reader::new(db);
+    let mut reader = LogReader::new(db);
     while let Some(first) = whole_group(db, end.next_chunk)? {
         end.next_chunk += u64::from(first.count);
         (end.group, end.time) = (first.group, first.time);
@@ -83,13 +83,13 @@ fn replay(
             let (at, item) = (next, reader.item(next)?);
             next = item.next();
             match item {
-                Item::Commit(record) => {
+                LogItem::Commit(record) => {
                     let (link, size) = (record.link, record.size);
                     let (entity, mut head) = (&link.entity, changes.head(derived, &link.entity)?);
                     // Only a rewrite makes a hole, and a chunk's checksum covers its holes.
                     let follows = head.position == link.previous
                         || (head.position..at).contains(&link.previous)
-                            && matches!(reader.item(link.previous)?, Item::Hole { .. });
+                            && matches!(reader.item(link.previous)?, LogItem::Hole { .. });
                     if !follows {
                         return Err(damage_at(at, format_args!("a commit of {entity} is missing")));
                     }
@@ -97,13 +97,13 @@ fn replay(
                     changes.set(link.entity, head);
                     end.position = at;
                 }
-                Item::Purge { record, .. } => {
+                LogItem::Purge { record, .. } => {
                     let (record, _): (PurgeRecord, _) =
                         decode_record(record).map_err(|why| damage_at(at, why))?;
                     record.replay(at, &mut reader, derived, &mut changes)?;
                     purges.push((at, record));
                 }
-                Item::Hole { .. } => {}
+                LogItem::Hole { .. } => {}
             }
         }
         derived.block_until_room_for_heads()?;

@@ -8,11 +8,11 @@ use std::sync::mpsc::Sender;
 
 use tokio::sync::oneshot;
 
-use super::garbage::{Entry, Task};
+use super::garbage::{GarbageEntry, RewriteTask};
 use super::segments::Segments;
-use super::shared::Shared;
+use super::shared::LogShared;
 use super::sieve::Sieve;
-use super::work::{LEAST_ROOM, Work};
+use super::work::{LEAST_ROOM, LogWork};
 use crate::store::embedded::derived::seconds_now;
 use crate::store::embedded::engine::Volume;
 use crate::store::embedded::errors::closed;
@@ -30,16 +30,16 @@ const CHUNKS_AT_ONCE: usize = 32;
 const RETRY_AFTER: (u64, u64) = (1, 3600);
 
 pub struct Rewriter<'a> {
-    log: &'a Shared,
+    log: &'a LogShared,
     volume: &'a dyn Volume,
-    writer: &'a Sender<Work>,
+    writer: &'a Sender<LogWork>,
     /// The bytes of the segments that have garbage, by first chunk.
     sizes: HashMap<u64, u64>,
     is_failing: bool,
 }
 
 impl<'a> Rewriter<'a> {
-    pub fn new(log: &'a Shared, volume: &'a dyn Volume, writer: &'a Sender<Work>) -> Self {
+    pub fn new(log: &'a LogShared, volume: &'a dyn Volume, writer: &'a Sender<LogWork>) -> Self {
         Self { log, volume, writer, sizes: HashMap::new(), is_failing: false }
     }
 
@@ -49,7 +49,7 @@ impl<'a> Rewriter<'a> {
     /// A seal that has failed may yet leave a file, which would bring back what is removed from
     /// the engine. So the engine is left alone while `is_seal_in_doubt`.
     pub fn step(&mut self, is_seal_in_doubt: bool) -> bool {
-        let Shared { db, garbage, .. } = self.log;
+        let LogShared { db, garbage, .. } = self.log;
         db.segments.iter().for_each(|segments| garbage.align(segments));
         let reach = if is_seal_in_doubt { db.first_unsealed() } else { u64::MAX };
         let entries = garbage.entries().into_iter();
@@ -89,7 +89,7 @@ impl<'a> Rewriter<'a> {
         Some((segments, segments.around(chunk)?))
     }
 
-    fn is_due(&mut self, entry: &Entry) -> bool {
+    fn is_due(&mut self, entry: &GarbageEntry) -> bool {
         let (now, longest) = (seconds_now(), self.volume.rewrite_within().as_secs());
         // A clock that was set back must not put the rewrite off.
         let (age, quiet) = (now.abs_diff(entry.oldest), now.abs_diff(entry.newest));
@@ -111,7 +111,7 @@ impl<'a> Rewriter<'a> {
         &self,
         segments: &Segments,
         chunks: Range<u64>,
-        task: &Task,
+        task: &RewriteTask,
     ) -> Result<(), StoreError> {
         // It makes room, so it may go on where commands are refused.
         if self.volume.room() < LEAST_ROOM / 2 + self.sizes.get(&chunks.start).unwrap_or(&0) {
@@ -122,7 +122,7 @@ impl<'a> Rewriter<'a> {
     }
 
     /// Each chunk is replaced by itself, and any mixture of old and new ones can be read.
-    fn rewrite_in_engine(&self, task: &Task) -> Result<(), StoreError> {
+    fn rewrite_in_engine(&self, task: &RewriteTask) -> Result<(), StoreError> {
         let db = &self.log.db;
         let (first, last) = (db.chunk(task.extent.first)?, db.chunk(task.extent.last)?);
         let chunks = first.group_start()..last.group_start() + u64::from(last.count);
@@ -133,7 +133,7 @@ impl<'a> Rewriter<'a> {
             changed.extend(has_changed.then_some(chunk));
             if changed.len() >= CHUNKS_AT_ONCE || number + 1 == chunks.end && !changed.is_empty() {
                 let (reply, done) = oneshot::channel();
-                let work = Work::Replace(std::mem::take(&mut changed), reply);
+                let work = LogWork::Replace(std::mem::take(&mut changed), reply);
                 self.writer.send(work).map_err(|_| closed())?;
                 done.blocking_recv().map_err(|_| closed())??;
             }

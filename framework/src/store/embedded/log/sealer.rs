@@ -9,7 +9,7 @@ use super::segments::Segments;
 use crate::store::StoreError;
 
 /// Finds where the next segment ends, without reading any chunk twice for that.
-pub struct Sealer<'a> {
+pub struct SegmentSealer<'a> {
     pub to: &'a Segments,
     /// The first chunk that has not been measured, and the unsealed bytes before it.
     next: u64,
@@ -17,7 +17,7 @@ pub struct Sealer<'a> {
     is_between_groups: bool,
 }
 
-impl<'a> Sealer<'a> {
+impl<'a> SegmentSealer<'a> {
     pub fn new(to: &'a Segments) -> Self {
         Self { to, next: to.end(), size: 0, is_between_groups: false }
     }

@@ -12,7 +12,7 @@ use crate::store::embedded::derived::Derived;
 use crate::store::error::StoreError;
 
 /// What the writer shares with readers.
-pub struct Shared {
+pub struct LogShared {
     pub db: LogDatabase,
     pub derived: Arc<Derived>,
     pub garbage: Garbage,
@@ -24,7 +24,7 @@ pub struct Shared {
     pub(super) unsynced_marks: RwLock<()>,
 }
 
-impl Shared {
+impl LogShared {
     /// Fails once the log is closed, or may hold commits that its heads do not show.
     pub fn check(&self) -> Result<(), StoreError> {
         self.failure.get().cloned().map_or(Ok(()), Err)

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::chunk::{Chunk, damage_at, locate, position};
 use super::database::LogDatabase;
-use super::reader::{Item, Reader};
+use super::reader::{LogItem, LogReader};
 use crate::domain::Position;
 use crate::store::StoreError;
 use crate::store::embedded::derived::Derived;
@@ -12,7 +12,7 @@ use crate::store::embedded::derived::Derived;
 pub struct Sieve<'a> {
     db: &'a LogDatabase,
     derived: &'a Derived,
-    reader: Reader<'a>,
+    reader: LogReader<'a>,
     /// Later purges are not applied.
     horizon: Position,
     /// The last record that was found to stay. The search goes on from its end.
@@ -29,7 +29,7 @@ impl<'a> Sieve<'a> {
         horizon: Position,
     ) -> Self {
         let (start, end) = (position(chunks.start, 0), position(chunks.end, 0));
-        Self { db, derived, reader: Reader::new(db), horizon, kept: start..start, end }
+        Self { db, derived, reader: LogReader::new(db), horizon, kept: start..start, end }
     }
 
     /// The next chunk, and whether it has changed. Each must be asked for, in order.
@@ -62,9 +62,9 @@ impl<'a> Sieve<'a> {
         while at < self.end {
             let item = self.reader.item(at)?;
             let stays = match &item {
-                Item::Commit(record) => !record.is_purged(self.derived, self.horizon)?,
-                Item::Purge { .. } => true,
-                Item::Hole { .. } => false,
+                LogItem::Commit(record) => !record.is_purged(self.derived, self.horizon)?,
+                LogItem::Purge { .. } => true,
+                LogItem::Hole { .. } => false,
             };
             if stays {
                 return Ok(at..item.next());

@@ -4,7 +4,7 @@ use tokio::sync::oneshot;
 
 use super::chunk::Chunk;
 use super::cut::Cut;
-use super::encoded::Encoded;
+use super::encoded::EncodedAppends;
 use super::marks;
 use super::purge::Purge;
 use crate::store::error::StoreError;
@@ -15,9 +15,9 @@ use crate::store::marks::Swap;
 /// failed one. It leaves the derived database the room that it needs to catch up.
 pub const LEAST_ROOM: u64 = 64 * 1024 * 1024;
 
-pub enum Work {
-    Append(Encoded, oneshot::Sender<Vec<Outcome>>),
-    Swap(marks::Change, oneshot::Sender<Result<Swap, StoreError>>),
+pub enum LogWork {
+    Append(EncodedAppends, oneshot::Sender<Vec<Outcome>>),
+    Swap(marks::MarkChange, oneshot::Sender<Result<Swap, StoreError>>),
     Cut(oneshot::Sender<Result<Cut, StoreError>>),
     Purge(Purge, Done),
     /// Chunks of the engine, without their purged commits.

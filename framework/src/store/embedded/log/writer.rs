@@ -6,14 +6,14 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::oneshot;
 
-use super::chunk::{Chunk, Group, chunk_key};
+use super::chunk::{Chunk, RecordGroup, chunk_key};
 use super::cut::Cut;
-use super::encoded::Encoded;
+use super::encoded::EncodedAppends;
 use super::purge::Purge;
 use super::recovery::{MARK_SYNCS, Recovered};
-use super::shared::Shared;
+use super::shared::LogShared;
 use super::witness::Witness;
-use super::work::{Done, LEAST_ROOM, Work};
+use super::work::{Done, LEAST_ROOM, LogWork};
 use super::{background, marks};
 use crate::store::embedded::derived::{HeadChanges, LogEnd, seconds_now};
 use crate::store::embedded::engine::{KeyValue, Volume};
@@ -30,15 +30,15 @@ const RESERVED_AHEAD: u64 = 64;
 
 /// The work that shares one sync.
 #[derive(Default)]
-struct Batch {
-    appends: Vec<(Encoded, oneshot::Sender<Vec<Outcome>>)>,
-    swaps: Vec<(marks::Change, oneshot::Sender<Result<Swap, StoreError>>)>,
+struct SyncBatch {
+    appends: Vec<(EncodedAppends, oneshot::Sender<Vec<Outcome>>)>,
+    swaps: Vec<(marks::MarkChange, oneshot::Sender<Result<Swap, StoreError>>)>,
     purges: Vec<(Purge, Done)>,
     replaced: Vec<(Vec<Chunk>, Done)>,
 }
 
-pub struct Writer {
-    log: Arc<Shared>,
+pub struct LogWriter {
+    log: Arc<LogShared>,
     volume: Arc<dyn Volume>,
     end: LogEnd,
     mark_syncs: u64,
@@ -50,14 +50,14 @@ pub struct Writer {
     measured: Option<(Instant, usize)>,
 }
 
-impl Writer {
-    pub fn new(log: Arc<Shared>, volume: Arc<dyn Volume>, from: &Recovered) -> Self {
+impl LogWriter {
+    pub fn new(log: Arc<LogShared>, volume: Arc<dyn Volume>, from: &Recovered) -> Self {
         let Recovered { end, mark_syncs, first_in_engine } = *from;
         Self { log, volume, end, mark_syncs, first_in_engine, unreserved: 0, measured: None }
     }
 
     /// Runs until it is told to stop, with the sealer beside it.
-    pub fn run(mut self, inbox: Receiver<Work>, own_inbox: Sender<Work>) {
+    pub fn run(mut self, inbox: Receiver<LogWork>, own_inbox: Sender<LogWork>) {
         let (log, volume, (to_sealer, ends)) = (self.log.clone(), self.volume.clone(), channel());
         std::thread::scope(|scope| {
             let (log, volume) = (&*log, &*volume);
@@ -73,7 +73,7 @@ impl Writer {
         log.db.close();
     }
 
-    fn serve_all(&mut self, inbox: &Receiver<Work>, to_sealer: Sender<u64>) {
+    fn serve_all(&mut self, inbox: &Receiver<LogWork>, to_sealer: Sender<u64>) {
         let tell_every =
             self.log.db.segments.as_ref().map_or(u64::MAX, |to| to.size() as u64 >> 16);
         let (mut stop, mut told, mut written) = (false, None, 0);
@@ -87,16 +87,16 @@ impl Writer {
                 true => inbox.try_recv().ok(),
                 false => inbox.recv().ok(),
             };
-            let (mut batch, before) = (Batch::default(), self.end.next_chunk);
+            let (mut batch, before) = (SyncBatch::default(), self.end.next_chunk);
             for work in first.into_iter().chain(inbox.try_iter()) {
                 match work {
-                    Work::Append(group, reply) => batch.appends.push((group, reply)),
-                    Work::Swap(change, reply) => batch.swaps.push((change, reply)),
-                    Work::Purge(purge, reply) => batch.purges.push((purge, reply)),
-                    Work::Replace(chunks, reply) => batch.replaced.push((chunks, reply)),
-                    Work::Cut(reply) => drop(reply.send(self.cut())),
-                    Work::Evict => {}
-                    Work::Stop => stop = true,
+                    LogWork::Append(group, reply) => batch.appends.push((group, reply)),
+                    LogWork::Swap(change, reply) => batch.swaps.push((change, reply)),
+                    LogWork::Purge(purge, reply) => batch.purges.push((purge, reply)),
+                    LogWork::Replace(chunks, reply) => batch.replaced.push((chunks, reply)),
+                    LogWork::Cut(reply) => drop(reply.send(self.cut())),
+                    LogWork::Evict => {}
+                    LogWork::Stop => stop = true,
                 }
             }
             // The sealer must hear of new garbage.
@@ -146,7 +146,7 @@ impl Writer {
         Cut::take(&self.log, self.end)
     }
 
-    fn serve(&mut self, Batch { appends, swaps, purges, replaced }: Batch) {
+    fn serve(&mut self, SyncBatch { appends, swaps, purges, replaced }: SyncBatch) {
         if appends.is_empty() && swaps.is_empty() && purges.is_empty() && replaced.is_empty() {
             return;
         }
@@ -162,7 +162,7 @@ impl Writer {
             return;
         }
 
-        let mut group = Group::new(self.end.next_chunk, 2 * size);
+        let mut group = RecordGroup::new(self.end.next_chunk, 2 * size);
         let count = appends.iter().map(|(group, _)| group.appends.len()).sum();
         let (mut heads, mut end) = (HeadChanges::with_capacity(count), self.end);
         let appended: Vec<_> = appends
@@ -237,9 +237,9 @@ impl Writer {
 
     fn write(
         &mut self,
-        group: &Group,
+        group: &RecordGroup,
         end: &mut LogEnd,
-        changes: &[marks::Change],
+        changes: &[marks::MarkChange],
         replaced: &[Vec<Chunk>],
     ) -> Result<Vec<Result<Swap, StoreError>>, StoreError> {
         let (hash, chunks) = group.chunks(end.time);

@@ -11,7 +11,7 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
-use super::slots::Header;
+use super::slots::VaultHeader;
 use crate::store::StoreError;
 use crate::store::embedded::engine::{File, Files, io_error};
 use crate::store::embedded::errors::damaged;
@@ -29,17 +29,17 @@ const BUCKETS_START: u64 = PAGE_BUCKETS * BUCKET as u64;
 const WRITE_BYTES: usize = 256 * 1024;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Entry {
+pub struct SlotEntry {
     pub hash: u32,
     pub slot: u32,
 }
 
 /// Every call blocks. After a `Damaged` error, it must be made again.
-pub struct Index {
+pub struct SlotIndex {
     file: Box<dyn File>,
     path: PathBuf,
     buckets: u64,
-    pub covers: Header,
+    pub covers: VaultHeader,
 }
 
 /// How many buckets an index of so many slots has at least.
@@ -52,7 +52,7 @@ pub fn size_for(slots: u32) -> u64 {
     buckets_for(slots) * BUCKET as u64
 }
 
-impl Index {
+impl SlotIndex {
     pub fn open(files: &dyn Files) -> Result<Self, StoreError> {
         let (path, mut header) = (files.path(FILE), [0; BUCKET]);
         let opened = files.open(FILE, false).and_then(|file| {
@@ -62,7 +62,7 @@ impl Index {
         });
         let (size, file) = opened.map_err(|error| failure(&path, error))?;
         let buckets = size.saturating_sub(BUCKETS_START) / BUCKET as u64;
-        let covers = Header::decode(&header).filter(|it| buckets >= buckets_for(it.slots));
+        let covers = VaultHeader::decode(&header).filter(|it| buckets >= buckets_for(it.slots));
         match covers.filter(|_| buckets.is_power_of_two()) {
             Some(covers) => Ok(Self { file, path, buckets, covers }),
             None => Err(failure(&path, io::ErrorKind::InvalidData.into())),
@@ -70,13 +70,13 @@ impl Index {
     }
 
     /// An empty index with room for these slots, in place of any other.
-    pub fn create(files: &dyn Files, slots: Header) -> Result<Self, StoreError> {
-        Self::write_new(files, Header { slots: 0, ..slots }, buckets_for(slots.slots), None)
+    pub fn create(files: &dyn Files, slots: VaultHeader) -> Result<Self, StoreError> {
+        Self::write_new(files, VaultHeader { slots: 0, ..slots }, buckets_for(slots.slots), None)
     }
 
     fn write_new(
         files: &dyn Files,
-        covers: Header,
+        covers: VaultHeader,
         buckets: u64,
         old: Option<&Self>,
     ) -> Result<Self, StoreError> {
@@ -122,8 +122,8 @@ impl Index {
     pub fn add(
         &mut self,
         files: &dyn Files,
-        mut entries: Vec<Entry>,
-        covers: Header,
+        mut entries: Vec<SlotEntry>,
+        covers: VaultHeader,
     ) -> Result<(), StoreError> {
         entries.sort_unstable();
         let mut buckets = buckets_for(covers.slots);
@@ -131,7 +131,7 @@ impl Index {
             if buckets > self.buckets {
                 *self = Self::write_new(files, self.covers, buckets, Some(self))?;
             }
-            let add = |bucket: &mut Vec<Entry>, entry| {
+            let add = |bucket: &mut Vec<SlotEntry>, entry| {
                 if !bucket.contains(&entry) {
                     bucket.push(entry);
                 }
@@ -144,19 +144,19 @@ impl Index {
     }
 
     /// Removes entries, because even a part of a name's hash says that the name was there.
-    pub fn remove(&mut self, mut entries: Vec<Entry>, removals: u32) -> Result<(), StoreError> {
+    pub fn remove(&mut self, mut entries: Vec<SlotEntry>, removals: u32) -> Result<(), StoreError> {
         entries.sort_unstable();
         self.change(&entries, |bucket, entry| bucket.retain(|it| *it != entry))?;
-        self.commit(Header { removals, ..self.covers })
+        self.commit(VaultHeader { removals, ..self.covers })
     }
 
     /// Applies `change` to the bucket of each of these sorted entries, unless one overflows.
     fn change(
         &self,
-        entries: &[Entry],
-        change: impl Fn(&mut Vec<Entry>, Entry),
+        entries: &[SlotEntry],
+        change: impl Fn(&mut Vec<SlotEntry>, SlotEntry),
     ) -> Result<bool, StoreError> {
-        let page_start = |entry: &Entry| self.home(entry.hash) / PAGE_BUCKETS * PAGE_BUCKETS;
+        let page_start = |entry: &SlotEntry| self.home(entry.hash) / PAGE_BUCKETS * PAGE_BUCKETS;
         for run in entries.chunk_by(|one, next| page_start(one) == page_start(next)) {
             let first = page_start(&run[0]);
             let (mut buckets, mut bytes) = (self.read(first, PAGE_BUCKETS)?, Vec::new());
@@ -175,7 +175,7 @@ impl Index {
         Ok(true)
     }
 
-    fn commit(&mut self, covers: Header) -> Result<(), StoreError> {
+    fn commit(&mut self, covers: VaultHeader) -> Result<(), StoreError> {
         let written = self.file.sync().and_then(|()| self.file.write_at(0, &covers.encode()));
         written.and_then(|()| self.file.sync()).map_err(|error| io_error(&self.path, error))?;
         self.covers = covers;
@@ -186,7 +186,7 @@ impl Index {
         (u64::from(hash) * self.buckets) >> 32
     }
 
-    fn read(&self, first: u64, count: u64) -> Result<Vec<Vec<Entry>>, StoreError> {
+    fn read(&self, first: u64, count: u64) -> Result<Vec<Vec<SlotEntry>>, StoreError> {
         let mut bytes = vec![0; count as usize * BUCKET];
         self.read_bytes(first, &mut bytes)?;
         let decode = |(bytes, number)| Ok(self.decode(number, bytes)?.collect());
@@ -203,7 +203,7 @@ impl Index {
         (crc32fast::hash(body) ^ place).to_le_bytes()
     }
 
-    fn encode(&self, number: u64, entries: &[Entry], bytes: &mut Vec<u8>) {
+    fn encode(&self, number: u64, entries: &[SlotEntry], bytes: &mut Vec<u8>) {
         let start = bytes.len();
         let words = entries.iter().flat_map(|entry| [entry.hash, entry.slot]);
         for word in [0, entries.len() as u32].into_iter().chain(words) {
@@ -218,13 +218,13 @@ impl Index {
         &self,
         number: u64,
         bytes: &'a [u8],
-    ) -> Result<impl Iterator<Item = Entry> + use<'a>, StoreError> {
+    ) -> Result<impl Iterator<Item = SlotEntry> + use<'a>, StoreError> {
         let words = bytes.as_chunks::<4>().0;
         if words[0] != self.checksum(number, &bytes[4..]) {
             return Err(failure(&self.path, io::ErrorKind::InvalidData.into()));
         }
         let entries = words[2..].as_chunks::<2>().0.iter();
-        Ok(entries.take(u32::from_le_bytes(words[1]) as usize).map(|&[hash, slot]| Entry {
+        Ok(entries.take(u32::from_le_bytes(words[1]) as usize).map(|&[hash, slot]| SlotEntry {
             hash: u32::from_le_bytes(hash),
             slot: u32::from_le_bytes(slot),
         }))

@@ -19,7 +19,7 @@ use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
 pub use self::memory::MemoryVault;
-use self::records::Records;
+use self::records::RecordFile;
 use super::engine::{Files, Volume};
 use super::errors::closed;
 use super::threads::spawn_thread;
@@ -29,23 +29,23 @@ use crate::store::{StoreError, Swap, Vault, VaultChange, VaultName, VaultPage};
 /// How soon a header counts new slots. With each batch, it would make the syncs a quarter longer.
 const COUNT_DELAY: Duration = Duration::from_millis(100);
 
-type Reply<T> = oneshot::Sender<Result<T, StoreError>>;
-type WaitingSwap = (Vec<VaultChange>, Reply<Vec<Swap>>);
+type VaultReply<T> = oneshot::Sender<Result<T, StoreError>>;
+type WaitingSwap = (Vec<VaultChange>, VaultReply<Vec<Swap>>);
 
-enum Call {
-    Get(Vec<VaultName>, Reply<Vec<Option<Vec<u8>>>>),
-    List(Option<Vec<u8>>, Reply<VaultPage>),
+enum VaultCall {
+    Get(Vec<VaultName>, VaultReply<Vec<Option<Vec<u8>>>>),
+    List(Option<Vec<u8>>, VaultReply<VaultPage>),
     Swap(WaitingSwap),
 }
 
-enum State {
+enum VaultState {
     Unused(Arc<dyn Volume>, Arc<dyn Files>),
-    Running(Sender<Call>),
+    Running(Sender<VaultCall>),
     Refusing(StoreError),
 }
 
 pub struct FileVault {
-    state: Mutex<State>,
+    state: Mutex<VaultState>,
     thread: Mutex<Option<JoinHandle<()>>>,
 }
 
@@ -53,8 +53,8 @@ impl FileVault {
     /// It keeps the volume, and so a folder's lock, until it has closed its files.
     pub fn new(volume: Arc<dyn Volume>, files: Option<Arc<dyn Files>>) -> Self {
         let state = match files {
-            Some(files) => State::Unused(volume, files),
-            None => State::Refusing(Unusable.because(
+            Some(files) => VaultState::Unused(volume, files),
+            None => VaultState::Refusing(Unusable.because(
                 "this volume has no files for the keys of personal values: implement \
                  `Volume::files`, or set the store's `vault`",
             )),
@@ -64,7 +64,7 @@ impl FileVault {
 
     /// Finishes the waiting calls, and releases the files. It blocks.
     pub fn close(&self) {
-        let state = std::mem::replace(&mut *self.state.lock(), State::Refusing(closed()));
+        let state = std::mem::replace(&mut *self.state.lock(), VaultState::Refusing(closed()));
         drop(state);
         let mut thread = self.thread.lock();
         if let Some(thread) = thread.take() {
@@ -72,24 +72,27 @@ impl FileVault {
         }
     }
 
-    async fn call<T>(&self, call: impl FnOnce(Reply<T>) -> Call) -> Result<T, StoreError> {
+    async fn call<T>(
+        &self,
+        call: impl FnOnce(VaultReply<T>) -> VaultCall,
+    ) -> Result<T, StoreError> {
         let (reply, result) = oneshot::channel();
         self.submit(call(reply))?;
         result.await.map_err(|_| closed())?
     }
 
-    fn submit(&self, call: Call) -> Result<(), StoreError> {
+    fn submit(&self, call: VaultCall) -> Result<(), StoreError> {
         let mut state = self.state.lock();
         loop {
             match &*state {
-                State::Running(inbox) => return inbox.send(call).map_err(|_| closed()),
-                State::Refusing(error) => return Err(error.clone()),
-                State::Unused(volume, files) => {
+                VaultState::Running(inbox) => return inbox.send(call).map_err(|_| closed()),
+                VaultState::Refusing(error) => return Err(error.clone()),
+                VaultState::Unused(volume, files) => {
                     let (volume, files, (inbox, calls)) =
                         (volume.clone(), files.clone(), channel());
                     let worker = Worker { volume, files, records: Ok(None), count_at: None };
                     let thread = spawn_thread("evenfold-vault", move || worker.run(&calls))?;
-                    (*self.thread.lock(), *state) = (Some(thread), State::Running(inbox));
+                    (*self.thread.lock(), *state) = (Some(thread), VaultState::Running(inbox));
                 }
             }
         }
@@ -99,16 +102,16 @@ impl FileVault {
 #[async_trait]
 impl Vault for FileVault {
     async fn get(&self, names: &[VaultName]) -> Result<Vec<Option<Vec<u8>>>, StoreError> {
-        self.call(|reply| Call::Get(names.to_vec(), reply)).await
+        self.call(|reply| VaultCall::Get(names.to_vec(), reply)).await
     }
 
     async fn swap(&self, changes: &[VaultChange]) -> Result<Vec<Swap>, StoreError> {
         VaultChange::check_all(changes)?;
-        self.call(|reply| Call::Swap((changes.to_vec(), reply))).await
+        self.call(|reply| VaultCall::Swap((changes.to_vec(), reply))).await
     }
 
     async fn list(&self, page: Option<&[u8]>) -> Result<VaultPage, StoreError> {
-        self.call(|reply| Call::List(page.map(Vec::from), reply)).await
+        self.call(|reply| VaultCall::List(page.map(Vec::from), reply)).await
     }
 }
 
@@ -116,19 +119,19 @@ struct Worker {
     volume: Arc<dyn Volume>,
     files: Arc<dyn Files>,
     /// An error if a write has failed while they were being opened.
-    records: Result<Option<Records>, StoreError>,
+    records: Result<Option<RecordFile>, StoreError>,
     count_at: Option<Instant>,
 }
 
 impl Worker {
-    fn run(mut self, calls: &Receiver<Call>) {
+    fn run(mut self, calls: &Receiver<VaultCall>) {
         while let Some(first) = self.next_call(calls) {
             let mut swaps = Vec::new();
             for call in Vec::from_iter([first].into_iter().chain(calls.try_iter())) {
                 match call {
-                    Call::Get(names, reply) => drop(reply.send(self.get(&names))),
-                    Call::List(page, reply) => drop(reply.send(self.list(page.as_deref()))),
-                    Call::Swap(swap) => swaps.push(swap),
+                    VaultCall::Get(names, reply) => drop(reply.send(self.get(&names))),
+                    VaultCall::List(page, reply) => drop(reply.send(self.list(page.as_deref()))),
+                    VaultCall::Swap(swap) => swaps.push(swap),
                 }
             }
             while !swaps.is_empty() {
@@ -143,7 +146,7 @@ impl Worker {
         }
     }
 
-    fn next_call(&mut self, calls: &Receiver<Call>) -> Option<Call> {
+    fn next_call(&mut self, calls: &Receiver<VaultCall>) -> Option<VaultCall> {
         let patience = self.count_at.and_then(|at| at.checked_duration_since(Instant::now()));
         if let Some(call) = patience.and_then(|patience| calls.recv_timeout(patience).ok()) {
             return Some(call);
@@ -154,9 +157,9 @@ impl Worker {
         calls.recv().ok()
     }
 
-    fn records(&mut self, create: bool) -> Result<Option<&mut Records>, StoreError> {
+    fn records(&mut self, create: bool) -> Result<Option<&mut RecordFile>, StoreError> {
         if let Ok(None) = self.records {
-            match Records::open(&self.volume, &self.files, create) {
+            match RecordFile::open(&self.volume, &self.files, create) {
                 Err(error) if error.kind() != Closed => return Err(error),
                 opened => self.records = opened,
             }

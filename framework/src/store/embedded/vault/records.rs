@@ -6,8 +6,8 @@ use std::sync::Arc;
 use foldhash::{HashMap, HashSet};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use super::index::{self, Entry, Index};
-use super::slots::{self, Header, RUN, SLOT, Slot, Slots};
+use super::index::{self, SlotEntry, SlotIndex};
+use super::slots::{self, RUN, SLOT, Slot, Slots, VaultHeader};
 use crate::store::StoreErrorKind::{Damaged, Unavailable, Unusable};
 use crate::store::embedded::engine::{Files, Volume, io_error};
 use crate::store::{StoreError, Swap, VaultChange, VaultName, VaultPage};
@@ -20,18 +20,18 @@ const REBUILD_STEP: usize = 1024 * 1024;
 const LEAST_ROOM: u64 = 64 * 1024 * 1024;
 
 /// Every call blocks.
-pub struct Records {
+pub struct RecordFile {
     volume: Arc<dyn Volume>,
     files: Arc<dyn Files>,
     pub slots: Slots,
-    index: Option<Index>,
+    index: Option<SlotIndex>,
     /// The records in the slots that the index does not cover.
     unindexed: HashMap<VaultName, u32>,
     /// What the last read did not find, which the next swap is likely to add.
     absent: HashSet<VaultName>,
 }
 
-impl Records {
+impl RecordFile {
     /// Gives `None` if there is no vault, and it is not to `create` one.
     pub fn open(
         volume: &Arc<dyn Volume>,
@@ -50,11 +50,11 @@ impl Records {
         let mut records = Self { volume, files, slots, index, unindexed, absent };
         let header = records.slots.header;
         if exists(index::FILE) {
-            let fits = |&Index { covers, .. }: &Index| {
+            let fits = |&SlotIndex { covers, .. }: &SlotIndex| {
                 (covers.id, covers.removals) == (header.id, header.removals)
                     && covers.slots <= header.slots
             };
-            records.index = unless_damaged(Index::open(&*records.files))?.filter(fits);
+            records.index = unless_damaged(SlotIndex::open(&*records.files))?.filter(fits);
         }
         let rest = records.indexed()..header.slots;
         if rest.len() > 2 * MOST_UNINDEXED || (exists(index::FILE) && records.index.is_none()) {
@@ -161,7 +161,7 @@ impl Records {
         let (header, mut removed) = (self.slots.header, Vec::new());
         for slot in changed.iter().filter(|slot| slot.value.is_none()) {
             self.unindexed.remove(&slot.name);
-            removed.push(Entry { hash: hash(header, &slot.name), slot: slot.number });
+            removed.push(SlotEntry { hash: hash(header, &slot.name), slot: slot.number });
         }
         if let Some(index) = self.index.as_mut().filter(|_| !removed.is_empty())
             && unless_damaged(index.remove(removed, header.removals))?.is_none()
@@ -180,9 +180,9 @@ impl Records {
         self.find_room(index::size_for(header.slots))?;
         let index = match &mut self.index {
             Some(index) => index,
-            None => self.index.insert(Index::create(&*self.files, header)?),
+            None => self.index.insert(SlotIndex::create(&*self.files, header)?),
         };
-        let entry = |(name, &slot)| Entry { hash: hash(header, name), slot };
+        let entry = |(name, &slot)| SlotEntry { hash: hash(header, name), slot };
         let entries = self.unindexed.iter().map(entry).collect();
         if unless_damaged(index.add(&*self.files, entries, header))?.is_none() {
             self.rebuild_index()?;
@@ -192,17 +192,17 @@ impl Records {
     }
 
     /// Until it succeeds, the old index stays in use, and so no record goes missing.
-    fn rebuild_index(&mut self) -> Result<&Index, StoreError> {
+    fn rebuild_index(&mut self) -> Result<&SlotIndex, StoreError> {
         tracing::warn!("making the vault's index again, which is missing, damaged or out of date");
         let header = self.slots.header;
-        let mut index = Index::create(&*self.files, header)?;
+        let mut index = SlotIndex::create(&*self.files, header)?;
         for first in (0..header.slots).step_by(REBUILD_STEP) {
             let end = first.saturating_add(REBUILD_STEP as u32).min(header.slots);
             let mut entries = Vec::new();
             scan(&self.slots, first..end, |slot| {
-                entries.push(Entry { hash: hash(header, &slot.name), slot: slot.number });
+                entries.push(SlotEntry { hash: hash(header, &slot.name), slot: slot.number });
             })?;
-            index.add(&*self.files, entries, Header { slots: end, ..header })?;
+            index.add(&*self.files, entries, VaultHeader { slots: end, ..header })?;
         }
         self.unindexed.clear();
         Ok(self.index.insert(index))
@@ -226,7 +226,7 @@ fn scan(slots: &Slots, numbers: Range<u32>, mut visit: impl FnMut(Slot)) -> Resu
 }
 
 /// It has the vault's random id as its seed, so that nobody can choose names that fill a bucket.
-fn hash(header: Header, name: &VaultName) -> u32 {
+fn hash(header: VaultHeader, name: &VaultName) -> u32 {
     xxh3_64_with_seed(name, header.id) as u32
 }
 

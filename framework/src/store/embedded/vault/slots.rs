@@ -63,14 +63,14 @@ impl Slot {
 
 /// What a header says. A later one is greater.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Header {
+pub struct VaultHeader {
     pub id: u64,
     pub slots: u32,
     /// Changes with each removal, which tells an index that has missed one.
     pub removals: u32,
 }
 
-impl Header {
+impl VaultHeader {
     pub fn encode(self) -> Vec<u8> {
         add_checksum(&[
             &self.id.to_le_bytes(),
@@ -92,7 +92,7 @@ pub struct Slots {
     file: Box<dyn File>,
     path: PathBuf,
     size: u64,
-    pub header: Header,
+    pub header: VaultHeader,
     /// The header that may be torn, because the other is synced.
     spare_header: usize,
     is_header_unsynced: bool,
@@ -114,7 +114,7 @@ impl Slots {
     /// Makes the file. It gets its name only once it is whole, so a short one is a damaged one.
     pub fn create(files: &dyn Files) -> Result<(), StoreError> {
         let id = getrandom::u64().map_err(|why| Unavailable.because(why))?;
-        let mut page = Header { id, slots: 0, removals: 0 }.encode();
+        let mut page = VaultHeader { id, slots: 0, removals: 0 }.encode();
         page.resize(PAGE, 0);
         let mut bytes = page.repeat(2);
         bytes.resize(SLOTS_START as usize, 0);
@@ -137,7 +137,7 @@ impl Slots {
         let size = size.map_err(failed)?;
         let mut start = vec![0; SLOTS_START as usize];
         file.read_at(0, &mut start).map_err(|error| read_error(&path, size, error))?;
-        let headers = (0..2).filter_map(|at| Some((Header::decode(&start[at * PAGE..])?, at)));
+        let headers = (0..2).filter_map(|at| Some((VaultHeader::decode(&start[at * PAGE..])?, at)));
         let (header, at) = headers.max().ok_or_else(|| damage(&path, 0))?;
         if size < offset(header.slots) {
             return Err(damage(&path, size));

@@ -14,14 +14,14 @@ use crate::store::framing::{add_checksum, strip_checksum};
 const SPILLED: u16 = 1 << 15;
 
 #[derive(Clone, Copy)]
-pub struct Entry<'a> {
+pub struct BlockEntry<'a> {
     pub key: &'a [u8],
     /// The value, or where to find it if it is `spilled`.
     pub value: &'a [u8],
     pub spilled: bool,
 }
 
-impl<'a> Entry<'a> {
+impl<'a> BlockEntry<'a> {
     pub fn size(&self) -> usize {
         4 + self.key.len() + self.value.len()
     }
@@ -49,8 +49,8 @@ pub struct Block {
 impl Block {
     const LOWER_START: usize = 6;
 
-    pub fn encode(lower: &[u8], entries: &[Entry]) -> Vec<u8> {
-        let mut body = Vec::with_capacity(entries.iter().map(Entry::size).sum());
+    pub fn encode(lower: &[u8], entries: &[BlockEntry]) -> Vec<u8> {
+        let mut body = Vec::with_capacity(entries.iter().map(BlockEntry::size).sum());
         for entry in entries {
             let flag = if entry.spilled { SPILLED } else { 0 };
             body.extend((entry.key.len() as u16).to_le_bytes());
@@ -74,9 +74,9 @@ impl Block {
         &self.framed[Self::LOWER_START..self.entries_start]
     }
 
-    pub fn entries(&self) -> impl Iterator<Item = Entry<'_>> {
+    pub fn entries(&self) -> impl Iterator<Item = BlockEntry<'_>> {
         let mut rest = &self.framed[self.entries_start..];
-        std::iter::from_fn(move || Entry::take(&mut rest))
+        std::iter::from_fn(move || BlockEntry::take(&mut rest))
     }
 
     pub fn checksum(&self) -> u64 {

@@ -8,10 +8,10 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-use super::block::{Block, Entry, checksum_of};
+use super::block::{Block, BlockEntry, checksum_of};
 use crate::store::StoreError;
 use crate::store::embedded::derived::Bytes;
-use crate::store::embedded::derived::engine::{Change, TOP};
+use crate::store::embedded::derived::engine::{KeyChange, TOP};
 use crate::store::embedded::engine::{Db, KeyValue};
 use crate::store::embedded::errors::{damaged, decode_stored};
 use crate::store::framing::encode_record;
@@ -34,7 +34,7 @@ struct Spill {
 }
 
 impl Spill {
-    fn read(entry: Entry) -> Result<Self, StoreError> {
+    fn read(entry: BlockEntry) -> Result<Self, StoreError> {
         decode_stored(entry.value)
     }
 
@@ -79,7 +79,7 @@ impl Blocks {
         Err(damaged("a block of the derived database is missing"))
     }
 
-    fn value_of(&self, entry: Entry) -> Result<Bytes, StoreError> {
+    fn value_of(&self, entry: BlockEntry) -> Result<Bytes, StoreError> {
         if !entry.spilled {
             return Ok(entry.value.into());
         }
@@ -138,7 +138,7 @@ impl Blocks {
 
     /// Merges `changes` into the blocks, and gives the change in the sum of their checksums.
     /// Doing it again with the same `generation` has the same result.
-    pub fn apply(&self, changes: &[Change], generation: u64) -> Result<u64, StoreError> {
+    pub fn apply(&self, changes: &[KeyChange], generation: u64) -> Result<u64, StoreError> {
         let mut changes = changes.iter().zip(0..).peekable();
         let mut sum = 0u64;
         while let Some(((key, _), _)) = changes.peek() {
@@ -160,7 +160,7 @@ impl Blocks {
                 }
             }
             kept.extend(old);
-            kept.extend(updates.iter().map(|(key, value, spill)| Entry {
+            kept.extend(updates.iter().map(|(key, value, spill)| BlockEntry {
                 key,
                 value: spill.as_deref().unwrap_or(value),
                 spilled: spill.is_some(),
@@ -190,7 +190,7 @@ impl Blocks {
     }
 
     /// Puts `entries` in the place of `block`, in as many blocks as they need.
-    fn replace(&self, block: &Block, mut entries: &[Entry]) -> Result<u64, StoreError> {
+    fn replace(&self, block: &Block, mut entries: &[BlockEntry]) -> Result<u64, StoreError> {
         if entries.is_empty() && block.upper != TOP {
             let next = self.block_of(&just_above(&block.upper))?;
             let entries: Vec<_> = next.entries().collect();
@@ -198,7 +198,7 @@ impl Blocks {
             self.db.delete(&block_key(&block.upper))?;
             return Ok(widened.wrapping_sub(next.checksum()));
         }
-        let mut left: usize = entries.iter().map(Entry::size).sum();
+        let mut left: usize = entries.iter().map(BlockEntry::size).sum();
         let (mut lower, mut sum) = (block.lower(), 0u64);
         while left > BLOCK && entries.len() > 1 {
             let leave = left - left / left.div_ceil(BLOCK);
@@ -215,7 +215,12 @@ impl Blocks {
         Ok(sum.wrapping_add(self.put_block(lower, &block.upper, entries)?))
     }
 
-    fn put_block(&self, lower: &[u8], upper: &[u8], entries: &[Entry]) -> Result<u64, StoreError> {
+    fn put_block(
+        &self,
+        lower: &[u8],
+        upper: &[u8],
+        entries: &[BlockEntry],
+    ) -> Result<u64, StoreError> {
         let framed = Block::encode(lower, entries);
         self.db.put(&block_key(upper), &framed)?;
         Ok(checksum_of(&framed))

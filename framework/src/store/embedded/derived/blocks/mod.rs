@@ -15,9 +15,9 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 
 use self::map::Blocks;
-use self::redo::Header;
+use self::redo::RedoHeader;
 use super::Bytes;
-use super::engine::{Change, Engine, Pairs, Version};
+use super::engine::{Engine, EngineVersion, KeyChange, Pairs};
 use crate::store::embedded::engine::{Database, Db, Volume};
 use crate::store::{StoreError, StoreErrorKind};
 
@@ -26,7 +26,7 @@ const LONGEST_READ: Duration = Duration::from_secs(60);
 
 pub struct BlockEngine {
     blocks: Arc<Blocks>,
-    header: Mutex<Header>,
+    header: Mutex<RedoHeader>,
     latest: Mutex<Arc<BlockVersion>>,
 }
 
@@ -53,18 +53,19 @@ impl BlockVersion {
 impl BlockEngine {
     pub fn open(volume: &dyn Volume) -> Result<Box<dyn Engine>, StoreError> {
         let blocks = Arc::new(Blocks { db: Db::open(volume, Database::Derived)? });
-        let header = Header::recover(&blocks)?.map_or_else(|| Header::create(&blocks), Ok)?;
+        let header =
+            RedoHeader::recover(&blocks)?.map_or_else(|| RedoHeader::create(&blocks), Ok)?;
         let latest = Mutex::new(BlockVersion::of(&blocks));
         Ok(Box::new(Self { blocks, header: Mutex::new(header), latest }))
     }
 }
 
 impl Engine for BlockEngine {
-    fn version(&self) -> Arc<dyn Version> {
+    fn version(&self) -> Arc<dyn EngineVersion> {
         self.latest.lock().clone()
     }
 
-    fn write(&self, changes: &[Change], is_urgent: &dyn Fn() -> bool) -> Result<(), StoreError> {
+    fn write(&self, changes: &[KeyChange], is_urgent: &dyn Fn() -> bool) -> Result<(), StoreError> {
         let before = std::mem::replace(&mut *self.latest.lock(), BlockVersion::of(&self.blocks));
         let deadline = Instant::now() + LONGEST_READ;
         while Arc::strong_count(&before) > 1 && Instant::now() < deadline && !is_urgent() {
@@ -79,7 +80,7 @@ impl Engine for BlockEngine {
     }
 }
 
-impl Version for BlockVersion {
+impl EngineVersion for BlockVersion {
     fn get(&self, key: &[u8]) -> Result<Option<Bytes>, StoreError> {
         self.unless_expired(self.blocks.get(key))
     }

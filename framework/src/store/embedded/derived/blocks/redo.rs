@@ -11,7 +11,7 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::map::{BLOCK, Blocks};
 use crate::store::StoreError;
 use crate::store::embedded::derived::Bytes;
-use crate::store::embedded::derived::engine::Change;
+use crate::store::embedded::derived::engine::KeyChange;
 use crate::store::embedded::engine::KeyValue;
 use crate::store::embedded::errors::damaged;
 use crate::store::framing::{decode_checksummed, encode_checksummed};
@@ -20,7 +20,7 @@ const HEADER: &[u8] = b"a";
 const REMOVED: u32 = u32::MAX;
 
 #[derive(Default, Serialize, Deserialize)]
-pub struct Header {
+pub struct RedoHeader {
     /// How many batches have been begun.
     generation: u64,
     /// The sum of all blocks' checksums, which exposes a block that has gone back in time.
@@ -35,7 +35,7 @@ fn part_key(part: u32) -> Vec<u8> {
     [b"r", &part.to_be_bytes()[..]].concat()
 }
 
-impl Header {
+impl RedoHeader {
     /// Starts an empty database.
     pub fn create(blocks: &Blocks) -> Result<Self, StoreError> {
         let header = Self { sum: blocks.create()?, ..Self::default() };
@@ -64,7 +64,7 @@ impl Header {
         Ok(Some(header))
     }
 
-    pub fn write(&mut self, blocks: &Blocks, changes: &[Change]) -> Result<(), StoreError> {
+    pub fn write(&mut self, blocks: &Blocks, changes: &[KeyChange]) -> Result<(), StoreError> {
         let bytes = encode(changes);
         let parts = bytes.len().div_ceil(BLOCK) as u32;
         for (part, bytes) in (0..).zip(bytes.chunks(BLOCK)) {
@@ -94,7 +94,7 @@ impl Header {
     }
 }
 
-fn encode(changes: &[Change]) -> Vec<u8> {
+fn encode(changes: &[KeyChange]) -> Vec<u8> {
     let mut bytes = Vec::new();
     for field in changes.iter().flat_map(|(key, value)| [Some(key), value.as_ref()]) {
         bytes.extend(field.map_or(REMOVED, |field| field.len() as u32).to_le_bytes());
@@ -103,7 +103,7 @@ fn encode(changes: &[Change]) -> Vec<u8> {
     bytes
 }
 
-fn decode(mut bytes: &[u8]) -> Option<Vec<Change>> {
+fn decode(mut bytes: &[u8]) -> Option<Vec<KeyChange>> {
     fn field(bytes: &mut &[u8]) -> Option<Option<Bytes>> {
         match u32::from_le_bytes(bytes.split_off(..4)?.try_into().ok()?) {
             REMOVED => Some(None),

@@ -13,17 +13,17 @@ pub(super) const INDEXES: [u8; 3] = [0, 1, u8::MAX];
 
 /// What a table must hold.
 #[derive(Clone)]
-pub(super) struct Sheet {
+pub(super) struct TableModel {
     pub id: TableId,
     pub checkpoints: Checkpoints,
     /// Removed rows stay, without a value, so that their absence is checked.
-    rows: BTreeMap<Vec<u8>, Held>,
+    rows: BTreeMap<Vec<u8>, ModelRow>,
 }
 
 /// A row and its index entries.
-type Held = (Option<Vec<u8>>, BTreeSet<IndexEntry>);
+type ModelRow = (Option<Vec<u8>>, BTreeSet<IndexEntry>);
 
-impl Sheet {
+impl TableModel {
     pub async fn create(store: &Store, view: &str) -> Self {
         let spec = TableSpec::new(view.to_owned(), 1, Vec::new());
         store.rows.create(&spec).await.answered();

@@ -50,7 +50,7 @@ pub fn sample_tombstone(entity: &EntityKey, expected: Head) -> Append {
 
 /// What a journal must hold, given the outcomes that it reported.
 #[derive(Default)]
-pub(super) struct Ledger {
+pub(super) struct JournalModel {
     /// In order of position.
     pub commits: Vec<Stored>,
     heads: HashMap<EntityKey, Head>,
@@ -58,7 +58,7 @@ pub(super) struct Ledger {
     runs: Vec<Vec<Position>>,
 }
 
-impl Ledger {
+impl JournalModel {
     pub fn end(&self) -> Position {
         self.commits.last().map_or(Position::START, |stored| stored.position)
     }
