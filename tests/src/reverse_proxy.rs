@@ -14,8 +14,9 @@ use crate::stores::server_setting;
 const PATIENCE: Duration = Duration::from_secs(120);
 
 /// The block of code in this language in the manual's page on the web.
+/// If there are several, it is the last.
 pub fn documented(language: &str) -> &'static str {
-    let block = include_str!("../../docs/web.md").split_once(&format!("```{language}\n"));
+    let block = include_str!("../../docs/web.md").rsplit_once(&format!("```{language}\n"));
     block.and_then(|(_, rest)| rest.split("```").next()).expect("the page has such a block")
 }
 
