@@ -17,10 +17,10 @@ use std::path::{Path, PathBuf};
 pub use error::LoadError;
 
 pub(crate) use cells::{description, name};
+pub(crate) use number::Notation;
 
 use crate::sale::Row;
 use error::Problem;
-use number::Notation;
 use table::{Column, Table};
 
 /// The size of the largest file, which has some three million rows. A file is read whole.

@@ -4,7 +4,7 @@
 
 /// Which decimal mark a file uses. It matters only for numbers such as `1,234`.
 #[derive(Clone, Copy)]
-pub(super) enum Notation {
+pub(crate) enum Notation {
     Point,
     Comma,
     Unclear,

@@ -1,16 +1,12 @@
 //! All that the page shows, worked out here from the views, so that the page only draws.
 //!
-//! A tab has one stream of whole boards. Each figure comes twice: *latest*, as any read gives it,
-//! and *confirmed*, as the processors have stored it.
+//! Each figure comes twice: *latest*, as any read gives it, and *confirmed*, as the processors have
+//! stored it.
 
 use std::cmp::Reverse;
-use std::time::Duration;
 
-use evenfold::{App, Error, Item, Watch};
-use futures::stream::{self, BoxStream};
-use futures::{Stream, StreamExt, TryStreamExt};
+use evenfold::{App, Error, Item, Versioned};
 use serde::Serialize;
-use tokio::time::sleep;
 
 use super::Site;
 use super::controls::Settings;
@@ -19,11 +15,9 @@ use crate::money::Money;
 use crate::views::{ByBasket, ByCountry, ByProduct, Totals};
 
 /// Bars in a chart.
-const BARS: usize = 8;
+pub const BARS: usize = 8;
 /// How many of a basket's lines are shown.
 const LINES: usize = 100;
-/// The least time between two boards. A watch skips what happens meanwhile.
-const FRAME: Duration = Duration::from_millis(80);
 
 #[derive(Serialize)]
 pub struct Board {
@@ -61,6 +55,9 @@ struct Bar {
 
 #[derive(Serialize)]
 struct Bill {
+    id: String,
+    /// The version that has these lines, which a checkout can ask for.
+    version: u64,
     /// Newest first.
     lines: Vec<BillLine>,
     /// How many older lines are left out.
@@ -79,31 +76,8 @@ struct BillLine {
     provisional: bool,
 }
 
-/// The board with this basket now, and again whenever a part of it has changed.
-pub fn boards(site: Site, basket: String) -> impl Stream<Item = Result<Board, Error>> {
-    let (baskets, countries) = (site.app.view::<ByBasket>(), site.app.view::<ByCountry>());
-    let best = || site.app.view::<ByProduct>().by(ByProduct::BEST_FIRST).limit(BARS);
-    let changes = stream::select_all([
-        changes(baskets.get(&basket).watch()),
-        changes(baskets.get(&basket).confirmed().watch()),
-        changes(countries.scan().watch()),
-        changes(countries.scan().confirmed().watch()),
-        changes(best().watch()),
-        changes(best().confirmed().watch()),
-        site.controls.changes().map(Ok).boxed(),
-    ]);
-    // Whatever has changed within a frame makes one board.
-    let frames = stream::iter([()]).chain(stream::repeat(FRAME).then(sleep));
-    let changes = changes.ready_chunks(16).zip(frames).map(|(all, ())| Result::from_iter(all));
-    changes.and_then(move |()| Board::read(site.clone(), basket.clone()))
-}
-
-fn changes<T: 'static>(watch: Watch<T>) -> BoxStream<'static, Result<(), Error>> {
-    watch.map_ok(drop).boxed()
-}
-
 impl Board {
-    async fn read(Site { app, controls }: Site, basket: String) -> Result<Self, Error> {
+    pub async fn read(Site { app, controls }: Site, basket: String) -> Result<Self, Error> {
         let (controls, view) = (controls.settings(), app.view::<ByCountry>());
         // In this order, so that the confirmed figures are never ahead.
         let (confirmed, latest) = (view.scan().confirmed().await?.value.items, view.scan().await?);
@@ -167,10 +141,10 @@ async fn bill(app: &App, id: &str) -> Result<Bill, Error> {
         });
         (newest.collect(), basket.lines().count().saturating_sub(LINES))
     });
-    let (lines, earlier) = lines.await?.value;
+    let Versioned { value: (lines, earlier), version, .. } = lines.await?;
     let ByBasket { totals, is_checked_out, .. } = latest.value.unwrap_or_default();
     let total = Figure::new(totals, confirmed.totals, latest.provisional);
-    Ok(Bill { lines, earlier, total, is_checked_out })
+    Ok(Bill { id: id.to_owned(), version, lines, earlier, total, is_checked_out })
 }
 
 fn label(code: &str, description: &str) -> String {

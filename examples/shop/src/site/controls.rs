@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use evenfold::{App, Error, Projection};
+use evenfold::{App, Error, Projection, ShardState};
 use futures::{Stream, stream};
 use serde::{Deserialize, Serialize};
 use tokio::sync::{Mutex, watch};
@@ -15,6 +15,8 @@ use crate::views::{ByBasket, ByCountry, ByCustomer, ByProduct};
 
 /// How long slow processors rest between catching up.
 const REST: Duration = Duration::from_secs(4);
+/// How often the switch is compared with the shards, which the console can pause and resume too.
+const POLL: Duration = Duration::from_millis(500);
 /// The time between two visitors.
 const FOOTFALL: Duration = Duration::from_millis(300);
 
@@ -25,11 +27,14 @@ pub enum Pace {
     Running,
     Slow,
     Paused,
+    /// Some shards are running and some are not, which only the console or a failure brings about.
+    #[serde(skip_deserializing)]
+    Mixed,
 }
 
 #[derive(Debug, Default, Clone, Copy, PartialEq, Eq, Serialize)]
 pub struct Settings {
-    pace: Pace,
+    pub pace: Pace,
     visitors: bool,
 }
 
@@ -67,9 +72,10 @@ impl Controls {
     /// Returns once the change is in force.
     pub async fn change(&self, Change { pace, visitors }: Change) -> Result<Settings, Error> {
         let _turn = self.turn.lock().await;
-        if let Some(pace) = pace {
-            self.on_every_view(if pace == Pace::Running { Order::Resume } else { Order::Pause })
-                .await?;
+        match pace {
+            Some(Pace::Running) => self.resume().await?,
+            Some(_) => self.on_every_view(Order::Pause).await?,
+            None => self.match_shards().await,
         }
         self.settings.send_modify(|settings| {
             settings.pace = pace.unwrap_or(settings.pace);
@@ -86,6 +92,14 @@ impl Controls {
                 let _ = self.catch_up_if_slow().await;
             }
         };
+        let polling = async {
+            loop {
+                let turn = self.turn.lock().await;
+                self.match_shards().await;
+                drop(turn);
+                sleep(POLL).await;
+            }
+        };
         let visiting = async {
             loop {
                 let _ = self.settings.subscribe().wait_for(|settings| settings.visitors).await;
@@ -93,16 +107,51 @@ impl Controls {
                 sleep(FOOTFALL).await;
             }
         };
-        tokio::join!(slowing, visiting);
+        tokio::join!(slowing, polling, visiting);
+    }
+
+    /// Sets the switch to what the shards are doing. Slow ones are paused between their turns, so
+    /// to resume one in the console ends the slow pace. The caller holds the turn.
+    async fn match_shards(&self) {
+        let Some(found) = self.pace_of_shards().await else { return };
+        self.settings.send_if_modified(|settings| {
+            let is_resting = (settings.pace, found) == (Pace::Slow, Pace::Paused);
+            !is_resting && std::mem::replace(&mut settings.pace, found) != found
+        });
+    }
+
+    /// `None` if other nodes run them all.
+    async fn pace_of_shards(&self) -> Option<Pace> {
+        let shards = self.app.status().await.views.into_iter().flat_map(|view| view.shards);
+        let paces = shards.filter_map(|shard| match shard.state {
+            ShardState::Running | ShardState::Retrying(_) => Some(Pace::Running),
+            ShardState::Paused => Some(Pace::Paused),
+            ShardState::Elsewhere => None,
+            _ => Some(Pace::Mixed),
+        });
+        paces.reduce(|one, other| if one == other { one } else { Pace::Mixed })
     }
 
     async fn catch_up_if_slow(&self) -> Result<(), Error> {
         let _turn = self.turn.lock().await;
+        self.match_shards().await;
         if self.settings().pace == Pace::Slow {
             self.on_every_view(Order::Resume).await?;
             let _ = timeout(REST, self.on_every_view(Order::CatchUp)).await;
             self.on_every_view(Order::Pause).await?;
         }
+        Ok(())
+    }
+
+    /// Shards start a moment after they are told to. Until then the switch would jump back.
+    async fn resume(&self) -> Result<(), Error> {
+        self.on_every_view(Order::Resume).await?;
+        let started = async {
+            while self.pace_of_shards().await.is_some_and(|pace| pace != Pace::Running) {
+                sleep(Duration::from_millis(5)).await;
+            }
+        };
+        let _ = timeout(REST, started).await;
         Ok(())
     }
 

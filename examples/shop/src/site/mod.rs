@@ -4,6 +4,7 @@ mod board;
 mod body;
 mod checkout;
 mod controls;
+mod feed;
 mod new_line;
 mod page;
 mod routes;

@@ -14,8 +14,17 @@ pub fn routes() -> Router {
     Router::new()
         .route("/", file("text/html; charset=utf-8", include_str!("../../assets/index.html")))
         .route("/shop.css", file("text/css; charset=utf-8", include_str!("../../assets/shop.css")))
-        .route("/shop.js", file("text/javascript", include_str!("../../assets/shop.js")))
+        .route("/shop.js", script(include_str!("../../assets/shop.js")))
+        .route("/basket.js", script(include_str!("../../assets/basket.js")))
+        .route("/commands.js", script(include_str!("../../assets/commands.js")))
+        .route("/draw.js", script(include_str!("../../assets/draw.js")))
+        .route("/stream.js", script(include_str!("../../assets/stream.js")))
+        .route("/trace.js", script(include_str!("../../assets/trace.js")))
         .route("/icon.svg", file("image/svg+xml", include_str!("../../assets/icon.svg")))
+}
+
+fn script(text: &'static str) -> MethodRouter {
+    file("text/javascript", text)
 }
 
 fn file(kind: &'static str, text: &'static str) -> MethodRouter {

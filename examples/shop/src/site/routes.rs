@@ -11,10 +11,9 @@ use evenfold::App;
 use evenfold::web::{After, Conditions, Live, Problem, SameOrigin};
 use serde_json::json;
 
-use super::board::boards;
 use super::controls::Change;
 use super::new_line::{NewLine, name};
-use super::{Site, body, checkout};
+use super::{Site, body, checkout, feed};
 use crate::basket::{AddLine, Basket, RemoveLine};
 use crate::sample;
 use crate::stock::{AddStock, Stock};
@@ -108,7 +107,7 @@ async fn board(
     id: InPath<String>,
     live: Live,
 ) -> Result<impl IntoResponse, Problem> {
-    Ok(live.stream(boards(site, id?.0)))
+    Ok(live.stream(feed::messages(site, id?.0)))
 }
 
 async fn control(

@@ -1,6 +1,8 @@
 //! The pages, in a real browser. `.ci/browser` runs this.
 
 mod erasing;
+mod page_input;
+mod page_outages;
 mod restarts;
 
 use serde_json::json;

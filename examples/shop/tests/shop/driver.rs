@@ -1,5 +1,7 @@
 //! Headless Chromium, driven through the few WebDriver calls that the tests need.
 
+pub mod devices;
+
 use std::io::{BufRead, BufReader};
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};

@@ -132,7 +132,7 @@ fn visitors_come_only_when_they_are_let_in() {
     let desk = Desk::with_days(0);
     let serving = desk.serve("");
     let boards = &mut serving.client.socket("/baskets/a/board").unwrap();
-    assert_eq!(boards.next().unwrap()["lines"], 0);
+    assert_eq!(boards.find(|board| board["error"].is_null()).unwrap()["lines"], 0);
 
     serving.client.send("PATCH", "/controls", json!({"visitors": true})).ok();
     let board = boards.find(|board| board["countries"][1].is_object()).unwrap();

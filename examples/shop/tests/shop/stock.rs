@@ -35,6 +35,9 @@ fn a_checkout_reserves_all_of_its_stock_or_none() {
             json!({"reply": "107.000", "version": 6, "position": position, "repeated": repeated});
         assert_eq!((answer.ok(), answer.header("etag")), (receipt, Some("\"6\"")));
     }
+    // As the page repeats it, with a version that the first attempt has left behind.
+    let again = client.with("Idempotency-Key", "k").with("If-Match", "\"5\"");
+    assert_eq!(again.post("/baskets/a/checkout", "").ok()["repeated"], true);
     assert_eq!(["MUG", "PEN", "CARD"].map(available), [json!(1), json!(0), json!(null)]);
     client.post("/baskets/a/checkout", "").is(422, "rejected", "already checked out");
 }

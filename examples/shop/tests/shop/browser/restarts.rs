@@ -18,7 +18,7 @@ const SPY: &str = r#"
     const url = `baskets/${localStorage.basket}/board`;
     window.bare = new EventSource(url);
     window.failures = 0;
-    watch(url, (message) => message.error === "disconnected" ? failures++ : (window.watched = message));
+    watch(url, (message) => message.error ? (failures += message.error === "disconnected") : (window.watched = message));
 
     const fetch = window.fetch;
     window.keys = [];
