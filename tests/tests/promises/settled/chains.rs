@@ -2,7 +2,8 @@
 
 use std::pin::pin;
 
-use evenfold::store::Store;
+use evenfold::Slices;
+use evenfold::store::{Sharing, Store};
 use evenfold_tests::faults::Faults;
 use evenfold_tests::{on_every_store, on_shared_stores};
 use fastrand::Rng;
@@ -50,22 +51,28 @@ async fn random_chains(site: Site, nodes: usize, seed: u64) {
     let runners = race.coach.runners.get_or_init(runners);
 
     let (mut random, mut expected) = (Rng::with_seed(seed), BTreeMap::new());
-    let mut batons: Vec<(u8, Vec<Leg>)> = Vec::new();
-    for round in 0..8 {
-        race.clock.advance(MINUTE);
-        for _ in 0..random.usize(1..4) {
-            let (runner, legs) = (random.u8(..RUNNERS), random_legs(&mut random));
-            drop(runners[usize::from(runner)].send(Baton(legs.clone())).enqueue().unwrap());
-            batons.push((runner, legs));
+    let mut waiting = Vec::new();
+    for round in 0..10 {
+        // Never both, so that no command keeps the app busy while the timers wake.
+        let mut moving = Vec::new();
+        if round % 2 == 0 {
+            for _ in 0..random.usize(2..5) {
+                let (runner, legs) = (random.u8(..RUNNERS), random_legs(&mut random));
+                drop(runners[usize::from(runner)].send(Baton(legs.clone())).enqueue().unwrap());
+                moving.push((runner, legs));
+            }
+        } else {
+            race.clock.advance(MINUTE);
+            moving.append(&mut waiting);
         }
-        batons = batons.iter().filter_map(|(at, legs)| run(*at, legs, &mut expected)).collect();
+        waiting.extend(moving.iter().filter_map(|(at, legs)| run(*at, legs, &mut expected)));
 
         app.settled().await.unwrap();
         assert_eq!(tally.0.lock().1, expected, "seed {seed}, round {round}");
         for (runner, count) in &expected {
             assert_eq!(score(app, runner).await, *count, "seed {seed}, round {round}");
         }
-        assert_eq!(app.timers(100).await.unwrap().len(), batons.len());
+        assert_eq!(app.timers(100).await.unwrap().len(), waiting.len());
     }
     for app in apps {
         app.shutdown().await;
@@ -90,8 +97,16 @@ async fn rebuild(site: Site, nodes: usize) {
     start(&apps[0], "a", &[Leg::Timer(0); 20]).await;
     apps[0].settled().await.unwrap();
 
+    // On NATS each node has rows of its own, and a folder cannot be opened twice.
+    let store = if nodes > 1 { Some(race.site.store().await) } else { None };
+    let end = apps[0].end().await.unwrap();
     apps[nodes - 1].view::<Score>().rebuild().await.unwrap();
     apps[0].settled().await.unwrap();
+    if let Some(store) = store.filter(|store| store.sharing == Sharing::Everything) {
+        let tables = store.rows.tables().await.unwrap();
+        let rebuilt = tables.iter().find(|table| table.spec.generation == 2).unwrap();
+        assert!(rebuilt.checkpoints.lowest(Slices::ALL) >= end);
+    }
     assert_eq!(apps[0].status().await.views[0].rebuild, None);
     assert_eq!(score(&apps[0], "a").await, 21);
 
