@@ -6,9 +6,9 @@ use super::marks::{self, Mark};
 use super::output::{Output, note, progress};
 use super::problem::CliError;
 use super::scan::CommitScan;
-use crate::domain::Position;
+use crate::domain::{Codec, Position, without_revision};
 use crate::store::mark::PURGES;
-use crate::store::{Store, format};
+use crate::store::{Commit, Store, format};
 
 pub async fn run(store: &Store, output: &mut Output) -> Result<(), CliError> {
     // The end is taken after the marks, so that all which they count as done lies within it.
@@ -16,10 +16,10 @@ pub async fn run(store: &Store, output: &mut Output) -> Result<(), CliError> {
     let mut marks = marks::read_all(&*store.marks).await?;
     let end = store.journal.end().await?;
 
-    let bar = (!output.is_terminal()).then(|| progress("exporting", Some(end.get())));
+    let shows_progress = !output.is_terminal();
+    let format = lowest_format(store, &marks, end, shows_progress).await?;
+    let bar = shows_progress.then(|| progress("exporting", Some(end.get())));
     let mut write = |record| output.json(&Line::new(record));
-    let format =
-        if marks.iter().any(Mark::needs_format_2) { format::NEWEST } else { format::FIRST };
     write(Record::Header(Header { format }))?;
     marks.retain(|mark| mark.name() != PURGES);
     let mut counts = Counts { marks: marks.len() as u64, ..Counts::default() };
@@ -46,4 +46,42 @@ pub async fn run(store: &Store, output: &mut Output) -> Result<(), CliError> {
         ));
     }
     Ok(())
+}
+
+/// The lowest format whose readers understand these marks and the commits up to `end`.
+///
+/// It goes in the first line, and no mark says what the commits hold. So unless a mark decides, the
+/// journal is read once more.
+async fn lowest_format(
+    store: &Store,
+    marks: &[Mark],
+    end: Position,
+    shows_progress: bool,
+) -> Result<u32, CliError> {
+    if marks.iter().any(Mark::needs_format_2) {
+        return Ok(format::NEWEST);
+    }
+    let bar = shows_progress.then(|| progress("reading", Some(end.get())));
+    let mut scan = CommitScan::new(store, Position::START, end).then_tombstones();
+    while let Some(stored) = scan.next().await? {
+        if needs_format_2(&stored.commit) {
+            return Ok(format::NEWEST);
+        }
+        bar.iter().for_each(|bar| bar.set_position(stored.position.get()));
+    }
+    Ok(format::FIRST)
+}
+
+/// Whether the first release would import it, and then fail to read it or give it another time.
+///
+/// That release rightly reads a transaction's commits as ordinary ones, and has no use for a
+/// fingerprint. Personal values come with the vault's mark.
+fn needs_format_2(commit: &Commit) -> bool {
+    let has_revision =
+        |codec: Codec, value: &[u8]| without_revision(codec, value).1.len() < value.len();
+    let mut timers = commit.timers.iter().flat_map(|change| &change.set);
+    commit.has_marker()
+        || commit.metadata().happened_at().is_some()
+        || timers.any(|timer| has_revision(timer.codec, &timer.command))
+        || commit.keyed.as_ref().is_some_and(|keyed| has_revision(keyed.codec, &keyed.value))
 }

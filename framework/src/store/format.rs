@@ -1,9 +1,11 @@
 //! Which formats of stores and exports this release reads.
 //!
-//! | Format | Changes |
+//! | Of | Has format 2, and not 1, with |
 //! |---|---|
-//! | 1 | |
-//! | 2 | The layout of an embedded store's folder; on NATS, checks and links in atomic appends, and the gaps and ledger of purges; in an export, read models' records |
+//! | A folder | Its new layout: segments, an LSM tree and a vault. Opening gives it that |
+//! | PostgreSQL | The markers of closed and purged entities |
+//! | NATS | Those markers; checks and links in atomic appends; the gaps and ledger of purges |
+//! | An export | Those markers; a command's own time; a timer or an outcome above revision 1; the vault's id; the records of purges and of read models |
 
 use super::{StoreError, StoreErrorKind};
 
