@@ -9,18 +9,28 @@ use std::fs;
 use evenfold::EntityKey;
 use evenfold::store::{Location, StoreErrorKind, Swap};
 use evenfold_tests::disk::files::{Canary, contents, flip, used, without_padding};
+use evenfold_tests::stores::Engine;
+use evenfold_tests::wait::until;
 use tempfile::TempDir;
 
-use super::{NEWEST, keep, read, story};
+use super::club::checks::Kept;
+use super::club::story::FORGOTTEN;
+use super::sealing::{has_sealed, seal};
+use super::{NEWEST, club, keep, read, story};
 use crate::folders::assert_refused;
 
 const PAGE: usize = 4096;
 const LAST_MARK: (&str, &[u8]) = ("app/last", b"in the ring");
 
-async fn write(prefix: &str, name: &str) {
+pub async fn write(engine: Engine, name: &str) {
     let folder = TempDir::new().unwrap();
-    story::write(format!("{prefix}{}", folder.path().display())).await;
+    club::story::write(engine.in_folder(folder.path()), async || {
+        seal(engine, folder.path()).await;
+        assert!(has_sealed(folder.path(), FORGOTTEN));
+    })
+    .await;
     let store = Location::from(folder.path()).open().await.unwrap();
+    until("the segment has holes", async || !has_sealed(folder.path(), FORGOTTEN)).await;
     assert_eq!(store.marks.swap(LAST_MARK.0, None, Some(LAST_MARK.1)).await, Ok(Swap::Done));
     let line = |(path, bytes): (std::path::PathBuf, Option<Vec<u8>>)| match bytes {
         None => format!("{}\n", path.display()),
@@ -52,8 +62,24 @@ pub fn restore(dump: &str) -> TempDir {
 }
 
 async fn check(folder: &TempDir) {
+    check_with(folder, story::check(folder.path())).await;
+}
+
+async fn check_format_2(dump: &str) {
+    let folder = restore(dump);
+    assert!(has_sealed(folder.path(), "north"), "the timer's commit is in no segment");
+    check_with(&folder, club::checks::check(folder.path(), Kept::Whole)).await;
+
+    // Now all of the log is replayed, with its holes and purges, and all of the vault is read.
+    let folder = restore(dump);
+    fs::remove_dir_all(folder.path().join("derived")).unwrap();
+    fs::remove_file(folder.path().join("vault.index")).unwrap();
+    club::checks::check(folder.path(), Kept::Underived).await;
+}
+
+async fn check_with(folder: &TempDir, story: impl Future<Output = ()>) {
     let canary = Canary::put_in(folder.path());
-    story::check(folder.path()).await;
+    story.await;
     let store = Location::from(folder.path()).open().await.unwrap();
     assert_eq!(store.marks.get(LAST_MARK.0).await.unwrap().as_deref(), Some(LAST_MARK.1));
     store.close().await;
@@ -130,9 +156,8 @@ async fn format_1_on_sled_opens_whole() {
 }
 
 #[tokio::test]
-#[ignore = "writes a new format's store"]
-async fn write_on_sled() {
-    write("", "sled.txt").await;
+async fn format_2_on_sled_opens_whole() {
+    check_format_2(&read(2, "sled.txt")).await;
 }
 
 #[cfg(feature = "fjall")]
@@ -143,7 +168,6 @@ async fn format_1_on_fjall_opens_whole() {
 
 #[cfg(feature = "fjall")]
 #[tokio::test]
-#[ignore = "writes a new format's store"]
-async fn write_on_fjall() {
-    write("fjall:", "fjall.txt").await;
+async fn format_2_on_fjall_opens_whole() {
+    check_format_2(&read(2, "fjall.txt")).await;
 }
