@@ -11,6 +11,7 @@ mod read_models;
 mod refusals;
 mod sealing;
 mod transactions;
+mod uuids;
 
 use std::io::Write;
 use std::process::{Child, Command, Stdio};

@@ -3,6 +3,7 @@
 mod commit;
 mod scalars;
 mod tree;
+mod typed;
 mod value;
 
 use std::fmt;

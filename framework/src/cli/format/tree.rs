@@ -146,7 +146,7 @@ impl<'de> de::Visitor<'de> for TreeVisitor {
 
 /// If any crate in the program turns on serde_json's `arbitrary_precision`, a float arrives as a
 /// map with this one key.
-const NUMBER_KEY: &str = "$serde_json::private::Number";
+pub const NUMBER_KEY: &str = "$serde_json::private::Number";
 
 /// Such a program also stores a `serde_json::Number` as that map, which must stay a map. serde_json
 /// hands over a float's digits as an owned string, while both codecs lend the text that they read.

@@ -5,6 +5,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::Base64;
 use super::tree::Tree;
+use super::typed::{self, Types};
 use crate::domain::Codec;
 
 #[derive(Deserialize)]
@@ -24,6 +25,8 @@ struct Form {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     order: Option<Vec<usize>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
+    types: Option<Types>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     base64: Option<Base64>,
 }
 
@@ -34,12 +37,17 @@ fn even_null<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Tree>, D::Erro
 impl Value {
     pub fn new(codec: Codec, bytes: Vec<u8>) -> Self {
         let is_exact = |tree: &Tree| codec.encoder().encode(tree).is_ok_and(|again| again == bytes);
-        let (json, base64, encoded) = match codec.decode(&bytes).ok().filter(is_exact) {
-            Some(tree) => (Some(tree), None, bytes),
-            None => (None, Some(Base64(bytes)), Vec::new()),
+        let with_types = || {
+            let (tree, types) = typed::read(&bytes).filter(|_| codec == Codec::MessagePack)?;
+            (typed::write(&tree, &types).ok()? == bytes).then_some((tree, Some(types)))
+        };
+        let plain = codec.decode(&bytes).ok().filter(is_exact).map(|tree| (tree, None));
+        let (json, types, base64, encoded) = match plain.or_else(with_types) {
+            Some((tree, types)) => (Some(tree), types, None, bytes),
+            None => (None, None, Some(Base64(bytes)), Vec::new()),
         };
         let order = json.as_ref().and_then(Tree::order);
-        Self { form: Form { codec, json, order, base64 }, encoded }
+        Self { form: Form { codec, json, order, types, base64 }, encoded }
     }
 
     pub fn into_stored(self) -> (Codec, Vec<u8>) {
@@ -58,6 +66,11 @@ impl TryFrom<Form> for Value {
 
     fn try_from(mut form: Form) -> Result<Self, String> {
         let encoded = match (&mut form.json, &form.base64) {
+            (json, _)
+                if form.types.is_some() && (json.is_none() || form.codec != Codec::MessagePack) =>
+            {
+                return Err("only the `json` of a value in MessagePack can have `types`".into());
+            }
             (None, Some(_)) if form.order.is_none() => Vec::new(),
             (Some(_), None) if form.codec == Codec::Bincode => {
                 return Err("a value in bincode needs `base64`".into());
@@ -66,7 +79,9 @@ impl TryFrom<Form> for Value {
                 tree.arrange(form.order.as_deref()).ok_or(
                     "a value's `order` does not fit its keys; after changing keys, remove it",
                 )?;
-                form.codec.encoder().encode(tree)?
+                // This also refuses a tree that is nested too deeply.
+                let untyped = form.codec.encoder().encode(tree)?;
+                form.types.as_ref().map_or(Ok(untyped), |types| typed::write(tree, types))?
             }
             _ => return Err("a value needs either `json` or `base64`".into()),
         };

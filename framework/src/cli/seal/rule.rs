@@ -165,7 +165,7 @@ impl Rule {
                             let path = path.join(".");
                             return Err(format!(
                                 "its subject's field `{path}` is missing, or is neither text nor \
-                                 a whole number"
+                                 a whole number nor a UUID"
                             ));
                         };
                         if Sealed::parse(&text).is_some() {

@@ -10,7 +10,7 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
 
-use crate::domain::{Codec, limits, without_revision};
+use crate::domain::{Codec, limits, uuid_text, without_revision};
 
 /// A codec's own message may quote the value.
 const UNDECODABLE: &str = "it does not decode";
@@ -42,12 +42,14 @@ impl<'a> Node<'a> {
         self.bytes == if self.codec == Codec::Json { &b"null"[..] } else { &[0xC0] }
     }
 
-    /// Text as it is, or a whole number as it prints.
+    /// Text as it is, or a whole number or a UUID as it prints.
     pub fn text(&self) -> Option<String> {
         let Self { codec, bytes, .. } = *self;
         // Binary that happens to be UTF-8 would decode as text too.
         if codec == Codec::MessagePack && matches!(bytes, [0xC4..=0xC6, ..]) {
-            return None;
+            // A `u128` is stored alike but prints otherwise, so the version and variant must fit.
+            let is_uuid = |it: &&[u8; 16]| matches!((it[6] >> 4, it[8] >> 6), (1..=8, 0b10));
+            return bytes.strip_prefix(&[0xC4, 16])?.try_into().ok().filter(is_uuid).map(uuid_text);
         }
         (codec.decode::<String>(bytes).ok())
             .or_else(|| Some(codec.decode::<u64>(bytes).ok()?.to_string()))

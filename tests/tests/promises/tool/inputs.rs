@@ -93,7 +93,8 @@ async fn values_are_json_where_that_is_exact_and_come_back_byte_for_byte_however
     let records = objects(&clean);
     let values = records.iter().filter_map(|it| it.pointer("/commit/events/0/value"));
     let is_json: Vec<_> = values.map(|value| u8::from(value.get("json").is_some())).collect();
-    assert_eq!(is_json, [1, 1, 0, 0, 1, 0, 0, 1, 0, 0, 0, 0, 0]);
+    // In MessagePack a `u128` has the form of a UUID.
+    assert_eq!(is_json, [1, 1, 0, 0, 1, 0, 0, 1, 0, 1, 0, 0, 0]);
     assert_eq!(records[2]["commit"]["events"][0]["value"]["json"]["Plain"]["apple"], TEXT);
 
     // Written again from parsed values, it has all keys sorted, and its text unescaped.

@@ -30,7 +30,7 @@ fn rules() -> Vec<String> {
     [&of("stay/Booked")[..], &of("bill/Billed"), &others].concat()
 }
 
-fn seal(location: &str, rules: &[impl AsRef<str>], more: &[&str], input: &str) -> Ran {
+pub fn seal(location: &str, rules: &[impl AsRef<str>], more: &[&str], input: &str) -> Ran {
     let mut command = Command::new(env!("CARGO_BIN_EXE_tool"));
     command.args(["import", location, "--json"]).args(more);
     command.args(rules.iter().flat_map(|rule| ["--seal", rule.as_ref()]));
