@@ -31,6 +31,19 @@ impl<A: Evolve> Decide<NoTimer> for A {
     }
 }
 
+/// With `NoTimer` as an aggregate's only command, the compiler would infer it for every send, and
+/// report a missing `Decide` as a command of the wrong type. A second one prevents that.
+enum NoCommand {}
+
+#[diagnostic::do_not_recommend]
+impl<A: Evolve> Decide<NoCommand> for A {
+    type Reply = ();
+
+    fn decide(&self, command: &NoCommand, _: &Context<Self>) -> Decision<Self> {
+        match *command {}
+    }
+}
+
 /// What a decision may know, beside the state and the command.
 #[non_exhaustive]
 pub struct Context<'a, A: Aggregate> {
