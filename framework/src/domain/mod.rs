@@ -1,6 +1,8 @@
 //! What an application's rules are written in. Nothing here is async or does I/O.
 
 mod aggregate;
+#[cfg(any(feature = "chrono", feature = "jiff", feature = "time"))]
+mod calendar;
 mod codec;
 mod decision;
 mod denial;

@@ -16,6 +16,9 @@ use super::printed::TextOrNumber;
 ///
 /// Its text, in JSON too, is RFC 3339: printed in UTC, and read with any offset. Outside the years
 /// 0 to 9999 it is a count, such as `253402300800000000us`.
+///
+/// It converts to and from `SystemTime`, and the dates and times of `chrono`, `jiff` and `time`
+/// with the features of those names.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Timestamp(i64);
 
@@ -66,6 +69,21 @@ impl From<SystemTime> for Timestamp {
             Err(before) => Self::EPOCH - before.duration(),
         }
     }
+}
+
+/// Fails outside the system's range, which is the narrower one on Windows.
+impl TryFrom<Timestamp> for SystemTime {
+    type Error = Invalid;
+
+    fn try_from(time: Timestamp) -> Result<Self, Invalid> {
+        let after = UNIX_EPOCH.checked_add(time.since(Timestamp::EPOCH));
+        let system = after.and_then(|after| after.checked_sub(Timestamp::EPOCH.since(time)));
+        system.ok_or_else(|| out_of_range(time, "SystemTime"))
+    }
+}
+
+pub(super) fn out_of_range(time: Timestamp, target: &str) -> Invalid {
+    Invalid::malformed("a time", format_args!("{time} is outside the range of `{target}`"))
 }
 
 impl fmt::Display for Timestamp {

@@ -9,7 +9,7 @@ struct Turned;
 #[projection(name = "dials", mirror)]
 struct Dial {
     #[index]
-    angle: Option<f64>,
+    owner: Option<std::net::IpAddr>,
 }
 
 impl Evolve for Dial {
@@ -19,7 +19,7 @@ impl Evolve for Dial {
 #[derive(Clone, Key)]
 struct Place {
     town: String,
-    height: f32,
+    height: usize,
 }
 
 fn main() {}

@@ -38,6 +38,10 @@ macro_rules! random {
     )*};
 }
 
+mod conversions;
+mod in_views;
+mod other_crates;
+
 macro_rules! random_integers {
     ($($integer:ident)*) => {$(random! {
         $integer: |rng| {
@@ -95,7 +99,12 @@ macro_rules! for_all_keys {
         for_all_keys!($property: u8, u16, u32, u64, u128, i8, i16, i32, i64, i128, bool, String,
             Timestamp, Colour, Option<String>, Option<Option<i8>>, Reverse<String>,
             Reverse<Reverse<i32>>, (String, String), (Reverse<(String, u8)>, Option<bool>),
-            Shelf<Reverse<Timestamp>>)
+            Shelf<Reverse<Timestamp>>, uuid::Uuid, rust_decimal::Decimal,
+            Shelf<Reverse<rust_decimal::Decimal>>, other_crates::Ordered<f32>,
+            other_crates::Ordered<f64>, chrono::NaiveDate, chrono::NaiveTime, chrono::NaiveDateTime,
+            chrono::DateTime<chrono::Utc>, chrono::DateTime<chrono::FixedOffset>, jiff::civil::Date,
+            jiff::civil::Time, jiff::civil::DateTime, jiff::Timestamp, jiff::Zoned, time::Date,
+            time::Time, time::PrimitiveDateTime, time::UtcDateTime, time::OffsetDateTime)
     };
     ($property:ident: $($key:ty),*) => {{
         let mut rng = Rng::with_seed(1);

@@ -1,7 +1,9 @@
 //! The one order-preserving encoding of row keys and index values.
 
 #[cfg(feature = "axum")]
-mod calendar;
+mod dates;
+#[cfg(feature = "rust_decimal")]
+mod decimal;
 mod float;
 #[cfg(feature = "axum")]
 mod layout;
@@ -20,18 +22,24 @@ use super::{Outline, Timestamp};
 #[cfg(any(feature = "axum", feature = "rust_decimal"))]
 const DECIMAL_PLACES: u32 = 28;
 #[cfg(any(feature = "axum", feature = "chrono", feature = "jiff", feature = "time"))]
-const DAY: i64 = 86_400;
+pub(super) const DAY: i64 = 86_400;
 #[cfg(any(feature = "axum", feature = "time"))]
-const JULIAN_1970: i32 = 2_440_588;
+pub(super) const JULIAN_1970: i32 = 2_440_588;
 
 /// A row's key or an index's value.
 ///
 /// Encodings sort as their values do, and none is the start of another, so that they can be
 /// joined. Derive it for a struct or a fieldless enum, or write it in terms of other keys.
+///
+/// The features `uuid`, `rust_decimal`, `chrono`, `jiff` and `time` make those crates' types keys.
+/// Equal values are one key, so a key that is read back has no offset, zone or trailing zeros.
+/// All NaNs are one key too, which sorts last.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot be a row key or an index value",
-    note = "keys are text, integers, `bool`, `Timestamp`, and `Option`, `Reverse` and tuples of keys",
-    note = "for a type of your own, add `#[derive(Key)]`, or `#[derive(Id)]` if it is an entity's id"
+    note = "keys are `String`, integers of a fixed width, floats, `bool`, `Timestamp`, and `Option`, `Reverse` and tuples of keys",
+    note = "a `Uuid`, a `Decimal`, a date or a time needs evenfold's feature with its crate's name: `uuid`, `rust_decimal`, `chrono`, `jiff` or `time`",
+    note = "in place of any other type that you did not define, use a key made from it, such as its text: `Index::new(\"name\", |row| vec![row.field.to_string()])`",
+    note = "only a struct or an enum of your own can have `#[derive(Key)]`, or `#[derive(Id)]` if it is an entity's id"
 )]
 pub trait Key: Clone + Send + Sync + 'static {
     /// Appends this key's encoding.
@@ -135,6 +143,22 @@ impl Key for Timestamp {
 
     fn decode(bytes: &mut &[u8]) -> Option<Self> {
         i64::decode(bytes).map(Self::from_micros)
+    }
+}
+
+#[cfg(feature = "uuid")]
+#[diagnostic::do_not_recommend]
+impl Key for uuid::Uuid {
+    fn key_outline() -> String {
+        "uuid".to_owned()
+    }
+
+    fn encode(&self, out: &mut Vec<u8>) {
+        self.as_u128().encode(out);
+    }
+
+    fn decode(bytes: &mut &[u8]) -> Option<Self> {
+        u128::decode(bytes).map(Self::from_u128)
     }
 }
 

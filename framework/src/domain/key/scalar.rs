@@ -4,7 +4,7 @@ use std::str::FromStr;
 
 use serde_json::Value;
 
-use super::{Key, calendar};
+use super::{Key, dates};
 use crate::domain::{Timestamp, uuid_from_text, uuid_text};
 
 pub(super) struct Scalar {
@@ -78,26 +78,26 @@ const OTHERS: &[Scalar] = &[
     Scalar {
         outline: "instant",
         wanted: "a time, such as 2026-01-31T09:00:00Z",
-        show: |bytes| Some((calendar::datetime_text(Key::decode(bytes)?)? + "Z").into()),
-        encode: |text, out| put(calendar::instant(text.trim())?, out),
+        show: |bytes| Some((dates::datetime_text(Key::decode(bytes)?)? + "Z").into()),
+        encode: |text, out| put(dates::instant(text.trim())?, out),
     },
     Scalar {
         outline: "datetime",
         wanted: "a date and time without an offset, such as 2026-01-31T09:00:00",
-        show: |bytes| calendar::datetime_text(Key::decode(bytes)?).map(Value::String),
-        encode: |text, out| put(calendar::datetime(text.trim())?, out),
+        show: |bytes| dates::datetime_text(Key::decode(bytes)?).map(Value::String),
+        encode: |text, out| put(dates::datetime(text.trim())?, out),
     },
     Scalar {
         outline: "date",
         wanted: "a date, such as 2026-01-31",
-        show: |bytes| calendar::date_text(Key::decode(bytes)?).map(Value::String),
-        encode: |text, out| put(calendar::date(text.trim())?, out),
+        show: |bytes| dates::date_text(Key::decode(bytes)?).map(Value::String),
+        encode: |text, out| put(dates::date(text.trim())?, out),
     },
     Scalar {
         outline: "time_of_day",
         wanted: "a time of day, such as 09:00:00",
-        show: |bytes| calendar::time_of_day_text(Key::decode(bytes)?).map(Value::String),
-        encode: |text, out| put(calendar::time_of_day(text.trim())?, out),
+        show: |bytes| dates::time_of_day_text(Key::decode(bytes)?).map(Value::String),
+        encode: |text, out| put(dates::time_of_day(text.trim())?, out),
     },
 ];
 
@@ -135,6 +135,6 @@ fn decimal_from_text(text: &str) -> Option<(i128, i128)> {
     let (sign, digits) = text.strip_prefix('-').map_or((1, text), |digits| (-1, digits));
     let (whole, fraction) = digits.split_once('.').unwrap_or((digits, ""));
     let (whole, fraction): (i128, i128) =
-        (calendar::digits(whole)?, calendar::fraction(fraction, PLACES)?);
+        (dates::digits(whole)?, dates::fraction(fraction, PLACES)?);
     Some((sign * whole, sign * fraction))
 }
