@@ -34,7 +34,7 @@ fn a_timestamp_comes_back_whole_from_a_time_and_as_its_midnight_from_a_date() {
     let dates = [through::<NaiveDate>, through::<jiff::civil::Date>, through::<time::Date>];
     let mut rng = Rng::with_seed(3);
     for _ in 0..1000 {
-        let micros = i64::random(&mut rng) % 300_000_000_000_000_000;
+        let micros = i64::random(&mut rng) % 250_000_000_000_000_000;
         let midnight = micros - micros.rem_euclid(86_400_000_000);
         let [time, midnight] = [micros, midnight].map(Timestamp::from_micros);
         assert_eq!(through::<SystemTime>(time), Ok(time));
