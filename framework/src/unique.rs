@@ -131,6 +131,7 @@ impl Evolve for Unique {
     }
 }
 
+#[diagnostic::do_not_recommend]
 impl Decide<Claim> for Unique {
     type Reply = ();
 
@@ -144,6 +145,7 @@ impl Decide<Claim> for Unique {
     }
 }
 
+#[diagnostic::do_not_recommend]
 impl Decide<Release> for Unique {
     type Reply = ();
 
@@ -158,6 +160,7 @@ impl Decide<Release> for Unique {
     }
 }
 
+#[diagnostic::do_not_recommend]
 impl Decide<Move> for Unique {
     type Reply = ();
 
@@ -174,6 +177,7 @@ impl Decide<Move> for Unique {
     }
 }
 
+#[diagnostic::do_not_recommend]
 impl Decide<Retire> for Unique {
     type Reply = ();
 

@@ -62,6 +62,7 @@ impl Evolve for Erasures {
 
 pub(crate) struct RecordErasure(pub Erasure);
 
+#[diagnostic::do_not_recommend]
 impl Decide<RecordErasure> for Erasures {
     type Reply = ();
 
