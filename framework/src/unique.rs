@@ -26,6 +26,8 @@
 //! its kind. An id stays in the journal for good, so for a personal value use its
 //! [alias](crate::personal::PersonalData::alias).
 
+use std::fmt::Display;
+
 use serde::{Deserialize, Serialize};
 
 use crate::{Aggregate, Context, Decide, Decision, Event, Evolve, emit, emit_all, reply};
@@ -83,15 +85,15 @@ pub enum UniqueRejection {
 }
 
 /// Takes a value. It changes nothing if this owner has it already.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize)]
 pub struct Claim(String);
 
 /// Frees a value that this owner holds. It changes nothing if the value is free already.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize)]
 pub struct Release(String);
 
 /// Gives a value from its owner to another, with no moment at which a third could take it.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Serialize)]
 pub struct Move {
     from: String,
     to: String,
@@ -102,21 +104,21 @@ pub(crate) struct Retire(pub String);
 
 impl Claim {
     /// A claim for `owner`, which is usually the id of the entity that uses the value.
-    pub fn by(owner: impl ToString) -> Self {
+    pub fn by(owner: impl Display) -> Self {
         Self(owner.to_string())
     }
 }
 
 impl Release {
     /// A release by `owner`.
-    pub fn by(owner: impl ToString) -> Self {
+    pub fn by(owner: impl Display) -> Self {
         Self(owner.to_string())
     }
 }
 
 impl Move {
     /// A move from the owner `from` to the owner `to`.
-    pub fn between(from: impl ToString, to: impl ToString) -> Self {
+    pub fn between(from: impl Display, to: impl Display) -> Self {
         Self { from: from.to_string(), to: to.to_string() }
     }
 }

@@ -214,7 +214,7 @@ async fn watch_purge(app: &App, folder: &Path, closed: u64, live: &Writers) -> R
         }
         if purged_in.is_none() {
             let status = app.status().await.retention.pop().context("the app has no policy")?;
-            ensure!(status.error.is_none(), "a purge has failed: {:?}", status.error);
+            ensure!(status.last_error.is_none(), "a purge has failed: {:?}", status.last_error);
             purged_in = (status.purged >= closed).then_some(busy_for);
         }
     }

@@ -14,7 +14,7 @@ pub(crate) fn findings(
     let name = part.name.clone();
     let Some(before) = before else {
         return match part.kind {
-            PartKind::View => vec![Finding::ViewBuilt { name }],
+            PartKind::View => vec![Finding::NewView { name }],
             PartKind::Handler => vec![Finding::NewHandler { name }],
             _ => Vec::new(),
         };

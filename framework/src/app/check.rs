@@ -112,7 +112,7 @@ impl Builder {
         let mut findings = Vec::new();
         for fold in self.views.iter().filter(|fold| fold.needs_every_commit()) {
             let is_built = found.iter().any(|finding| {
-                matches!(finding, Finding::ViewBuilt { name } | Finding::ViewRebuilt { name, .. }
+                matches!(finding, Finding::NewView { name } | Finding::ViewRebuilt { name, .. }
                     if name == fold.name())
             });
             for aggregate in fold.selection.aggregates.iter().cloned() {

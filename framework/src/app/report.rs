@@ -116,7 +116,7 @@ pub enum Finding {
     /// A view has no rows yet.
     #[error("the view {name} is new, and will be built")]
     #[non_exhaustive]
-    ViewBuilt { name: String },
+    NewView { name: String },
     /// A view's rows are of another shape.
     #[error("the view {name} will be rebuilt{}", listed(changes))]
     #[non_exhaustive]

@@ -4,7 +4,7 @@ use std::fmt::Display;
 
 use serde::{Deserialize, Serialize};
 
-use crate::domain::{EntityKey, Invalid, Position};
+use crate::domain::{Denial, EntityKey, Invalid, Position};
 use crate::store::{StoreError, Stored};
 
 /// Why a command has no receipt. `R` is the aggregate's rejection.
@@ -142,6 +142,12 @@ fn listed(blockers: &[PurgeBlocker]) -> String {
 impl From<StoreError> for Error {
     fn from(error: StoreError) -> Self {
         Self::Unavailable(error.into())
+    }
+}
+
+impl From<Error> for Denial {
+    fn from(error: Error) -> Self {
+        Self::failed(error)
     }
 }
 

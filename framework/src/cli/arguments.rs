@@ -65,7 +65,7 @@ pub enum StoreCommand {
     ///
     /// The export has every commit, with its keys and timers, and the bookmarks, handlers' progress
     /// and dead letters. Views and snapshots are left out, because an app builds them again.
-    /// The keys of personal values are left out too: see `evenfold keys export`.
+    /// The keys of personal values are left out too: see `evenfold keys backup`.
     #[command(verbatim_doc_comment)]
     Export(LocationArgs),
     /// Makes every personal value about a subject unreadable, for good; it needs no master key

@@ -75,7 +75,7 @@ pub async fn run(asked: &Import, output: &mut Output) -> Result<(), CliError> {
         )?;
     }
     if lacks_keys {
-        note("no export has the keys of personal values: now run `evenfold keys import`");
+        note("no export has the keys of personal values: now run `evenfold keys restore`");
     }
     sealer.map_or(Ok(()), |sealer| sealer.report(output))
 }

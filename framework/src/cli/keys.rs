@@ -20,17 +20,17 @@ const KEYS_AT_ONCE: usize = 4096;
 #[derive(Subcommand)]
 pub enum KeysCommand {
     /// Writes the keys, still wrapped by the master key, to a file; copy the journal first
-    Export {
+    Backup {
         #[command(flatten)]
         place: LocationArgs,
         /// A new file, which only its owner will be able to read
         file: PathBuf,
     },
     /// Adds the keys that the store lacks, but no erased one; restore the journal first
-    Import {
+    Restore {
         #[command(flatten)]
         place: LocationArgs,
-        /// What `evenfold keys export` or `App::backup_keys` wrote
+        /// What `evenfold keys backup` or `App::backup_keys` wrote
         file: PathBuf,
     },
     /// Gives up a vault that is lost for good, so that apps open the store again
@@ -45,7 +45,7 @@ pub enum KeysCommand {
 
 impl KeysCommand {
     pub fn place(&self) -> &LocationArgs {
-        let (Self::Export { place, .. } | Self::Import { place, .. } | Self::Reset { place, .. }) =
+        let (Self::Backup { place, .. } | Self::Restore { place, .. } | Self::Reset { place, .. }) =
             self;
         place
     }
@@ -53,14 +53,14 @@ impl KeysCommand {
 
 pub async fn run(store: &Store, asked: &KeysCommand, output: &mut Output) -> Result<(), CliError> {
     match asked {
-        KeysCommand::Export { file, .. } => {
+        KeysCommand::Backup { file, .. } => {
             let bar = progress("copying", None);
             let records = store.backup_keys(file).await?;
             drop(bar);
             let text = format!("wrote {records} records to {}", file.display());
             output.result(&json!({ "records": records }), text)
         }
-        KeysCommand::Import { file, .. } => {
+        KeysCommand::Restore { file, .. } => {
             let bar = progress("restoring", None);
             let restored = read_file(file)?.restore(store, &[]).await?;
             drop(bar);
@@ -90,7 +90,7 @@ pub fn read_file(path: &Path) -> Result<KeysFile, CliError> {
 /// Tells whoever has just copied a journal that its keys have not come along.
 pub async fn remind(store: &Store) -> Result<(), CliError> {
     if store.marks.get(mark::VAULT).await?.is_some() {
-        note("the keys of personal values are not in this copy: now run `evenfold keys export`");
+        note("the keys of personal values are not in this copy: now run `evenfold keys backup`");
     }
     Ok(())
 }
@@ -163,7 +163,7 @@ impl KeyCheck {
         let Some(SealedCount { count, first, last }) = self.missing else { return Ok(()) };
         Err(CliError::Unsound(format!(
             "the journal is sound, but the vault lacks the keys of {count} of its personal values, \
-             from {first} to {last}: restore them with `evenfold keys import`, or check a copy \
+             from {first} to {last}: restore them with `evenfold keys restore`, or check a copy \
              that is meant to have none with --without-keys"
         )))
     }

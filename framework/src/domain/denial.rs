@@ -1,13 +1,11 @@
 //! What an authorization hook says when it does not let a command through.
 
-use std::fmt::{self, Display};
+use std::fmt::Display;
 
-/// Why an [authorization hook](crate::Builder::authorize) has stopped a command.
-///
-/// [`Denial::new`] refuses it for good, as [`Invalid::Denied`](crate::Invalid::Denied). `?` makes one
-/// of any error, which means that the check itself has failed: the command is then
-/// [`NotApplied`](crate::SendError::NotApplied), and can be sent again.
-#[derive(Debug, Clone, PartialEq, Eq)]
+/// Why an [authorization hook](crate::Builder::authorize) has stopped a command. Either the command
+/// is not allowed, or the check itself has failed. `?` makes the latter of one of Evenfold's errors.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("{reason}")]
 pub struct Denial {
     reason: Box<str>,
     pub(crate) is_failure: bool,
@@ -16,21 +14,15 @@ pub struct Denial {
 }
 
 impl Denial {
-    /// A refusal. The sender is told the reason, also over HTTP.
+    /// The command is not allowed, and is [`Denied`](crate::Invalid::Denied). The sender is told the
+    /// reason, also over HTTP.
     pub fn new(reason: impl Display) -> Self {
         Self { reason: reason.to_string().into(), is_failure: false, response: None }
     }
-}
 
-impl<E: std::error::Error> From<E> for Denial {
-    fn from(error: E) -> Self {
-        Self { is_failure: true, ..Self::new(error) }
-    }
-}
-
-/// Gives the reason.
-impl Display for Denial {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.reason)
+    /// The check could not be made, so the command is [`NotApplied`](crate::SendError::NotApplied)
+    /// and can be sent again. Over HTTP, the cause goes only to the log.
+    pub fn failed(cause: impl Display) -> Self {
+        Self { is_failure: true, ..Self::new(cause) }
     }
 }

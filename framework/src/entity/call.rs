@@ -26,6 +26,15 @@ impl Address {
         (!job.request.options.is_internal).then(|| authorizer.clone())
     }
 
+    /// Waits until the commands that were enqueued for it have passed the app's hook, if it has one.
+    /// A read must not wait so, since the hook itself may read the entity.
+    pub async fn after_enqueued(&self) -> Result<(), Error> {
+        let shared = &self.directory()?.shared;
+        let Some(authorizer) = &shared.authorizer else { return Ok(()) };
+        let deadline = deadline_after(shared.node.settings.timeout);
+        Ok(authorizer.after_enqueued([&self.key], deadline).await?)
+    }
+
     /// Sends a request that is not a command, and gives it back with its outcome.
     pub async fn ask(&self, request: Box<Request>) -> Result<(Box<Request>, Head), Error> {
         let mut call = Call::new(self.directory()?, request, None);
@@ -95,8 +104,8 @@ impl Outgoing {
         if let count @ 1.. = request.participants().len() {
             request.span.record("participants", count);
         }
-        trace_context::inject(&request.span, &mut request.options.metadata);
         let directory = request.options.check().and_then(|()| trace.entity.directory());
+        trace_context::inject(&request.span, &mut request.options.metadata);
         let call = directory.map(|directory| {
             if let Some(cause) = request.options.key.as_ref().and_then(|key| key.cause.as_ref()) {
                 // No view may show a handler's effect without its cause.
@@ -121,7 +130,7 @@ impl Outgoing {
             };
             let (directory, entity) = (directory.clone(), entity.clone());
             *authorizing =
-                Some(authorizer.enqueue(directory, entity, (job, permit), call.deadline));
+                Some(authorizer.enqueue(directory, entity, (job, permit), call.deadline)?);
             Ok(())
         });
         admitted.map(|()| runtime).map_err(|error| trace.failed(error))

@@ -2,6 +2,7 @@
 
 use std::any::Any;
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
@@ -9,7 +10,7 @@ use super::aggregate_type::AggregateType;
 use super::keys::KeyWindow;
 use super::life::Life;
 use super::typed::{Instance, State};
-use crate::domain::{CommitId, Invalid, Metadata, Position, Timestamp, guarded};
+use crate::domain::{CommitId, Invalid, Position, Timestamp, guarded};
 use crate::journal::Entry;
 use crate::store::{Head, Stored, TimerRecord};
 
@@ -45,14 +46,18 @@ pub(super) struct EntityTimer {
     /// All of that commit's metadata entries, since the program may come to propagate any of them.
     /// It is `None` if the timer came from a snapshot of format 1.
     #[serde(default)]
-    pub entries: Option<Vec<(String, String)>>,
+    pub entries: Option<Arc<[(String, String)]>>,
 }
 
 impl EntityTimer {
+    pub fn entries(&self) -> &[(String, String)] {
+        self.entries.as_deref().unwrap_or_default()
+    }
+
     /// The bytes that depend on what the application has put in it.
     fn content_size(&self) -> usize {
         let entry = |(name, value): &(String, String)| 64 + name.len() + value.len();
-        self.record.command.len() + self.entries.iter().flatten().map(entry).sum::<usize>()
+        self.record.command.len() + self.entries().iter().map(entry).sum::<usize>()
     }
 }
 
@@ -183,13 +188,16 @@ impl Durable {
         if let Some(keyed) = &commit.keyed {
             system.keys.remember(keyed, entry.position(), self.aggregate.key_window);
         }
+        let mut shared_entries = None;
         for change in &commit.timers {
             let Some(record) = change.set.clone() else {
                 system.timers.remove(&change.key);
                 continue;
             };
-            let Metadata { correlation, entries, .. } = commit.metadata().clone();
-            let entries = Some(entries.into_iter().collect());
+            let metadata = commit.metadata();
+            let copy = || metadata.entries.clone().into_iter().collect();
+            let entries = Some(Arc::clone(shared_entries.get_or_insert_with(copy)));
+            let correlation = metadata.correlation.clone();
             let timer = EntityTimer { record, set_by: commit.id, correlation, entries };
             system.timers.insert(change.key.clone(), timer);
         }

@@ -1,9 +1,10 @@
 //! A command as an authorization hook sees it.
 
+use std::cell::RefCell;
 use std::fmt;
 use std::sync::Arc;
 
-use parking_lot::Mutex;
+use parking_lot::ReentrantMutex;
 
 use super::job::Job;
 use crate::domain::{EntityKey, Metadata};
@@ -11,6 +12,7 @@ use crate::domain::{EntityKey, Metadata};
 /// A command or a transaction that waits to be [authorized](crate::Builder::authorize).
 pub struct Envelope {
     entities: Vec<EntityKey>,
+    is_transaction: bool,
     metadata: Metadata,
     handler: Option<String>,
     /// The lock makes it `Sync`, which a command need not be.
@@ -18,7 +20,7 @@ pub struct Envelope {
 }
 
 /// A job that a hook may look at, until its sender takes it back.
-pub(super) type Lent = Arc<Mutex<Option<Job>>>;
+pub(super) type Lent = Arc<ReentrantMutex<RefCell<Option<Job>>>>;
 
 impl Envelope {
     pub(super) fn new(entity: &EntityKey, job: Job) -> (Self, Lent) {
@@ -29,9 +31,10 @@ impl Envelope {
         };
         let metadata = options.metadata.as_deref().cloned().unwrap_or_default();
         let cause = options.key.as_ref().and_then(|key| key.cause.as_ref());
-        let handler = cause.map(|cause| cause.handler.to_string());
-        let job = Arc::new(Mutex::new(Some(job)));
-        (Self { entities, metadata, handler, job: job.clone() }, job)
+        let handler = cause.map(|cause| cause.present_name.to_string());
+        let is_transaction = !job.request.participants().is_empty();
+        let job = Arc::new(ReentrantMutex::new(RefCell::new(Some(job))));
+        (Self { entities, is_transaction, metadata, handler, job: job.clone() }, job)
     }
 
     /// The entity that it is sent to, or all of a transaction's participants.
@@ -39,12 +42,17 @@ impl Envelope {
         &self.entities
     }
 
+    /// Whether it is a transaction.
+    pub fn is_transaction(&self) -> bool {
+        self.is_transaction
+    }
+
     /// Its metadata.
     pub fn metadata(&self) -> &Metadata {
         &self.metadata
     }
 
-    /// The handler that sends it, if one does. A handler that was renamed goes by its first name.
+    /// The handler that sends it, if one does.
     pub fn handler(&self) -> Option<&str> {
         self.handler.as_deref()
     }
@@ -53,7 +61,7 @@ impl Envelope {
     ///
     /// For a transaction it is always `None`, since its commands are not known until it runs.
     pub fn command<C: 'static, T>(&self, look: impl FnOnce(&C) -> T) -> Option<T> {
-        self.job.lock().as_ref()?.request.body.command()?.downcast_ref().map(look)
+        self.job.lock().borrow().as_ref()?.request.body.command()?.downcast_ref().map(look)
     }
 }
 

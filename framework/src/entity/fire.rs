@@ -32,7 +32,7 @@ impl Body for FireTimer {
         let Some(timer) = timer else { return Ok(()) };
         // First, so that the decision can set the same key again.
         on.draft.timers.push(TimerChange { key: self.key.clone(), set: None });
-        let entries = timer.entries.iter().flatten().map(|(name, value)| (name, value));
+        let entries = timer.entries().iter().map(|(name, value)| (name, value));
         let entries = self.propagated.among(entries);
         let metadata = Metadata::caused_by(timer.set_by, timer.correlation.as_deref(), entries);
         on.draft.metadata = Some(Box::new(metadata));

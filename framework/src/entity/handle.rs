@@ -58,6 +58,7 @@ impl<A: Evolve> Entity<A> {
     /// Closes it from outside its rules, as [`Effect::close`](crate::Effect::close) does from a
     /// decision, and gives the position of that commit. Closing it again changes nothing.
     pub async fn close(&self) -> Result<Position, Error> {
+        self.address.after_enqueued().await?;
         let (found, position) = self.address.advance(Life::Closed).await?;
         found.check_readable(&self.address.key)?;
         Ok(position)

@@ -13,7 +13,9 @@ use crate::store::Keyed;
 /// The commit that made a handler send a command.
 #[derive(Clone)]
 pub(crate) struct Cause {
+    /// The handler's first name, under which its keys are stored.
     pub handler: CompactString,
+    pub present_name: CompactString,
     pub position: Position,
     pub time: Timestamp,
 }

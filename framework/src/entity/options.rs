@@ -38,11 +38,18 @@ impl SendOptions {
         self.metadata.as_ref()?.happened_at()
     }
 
+    pub fn is_from_handler(&self) -> bool {
+        self.key.as_ref().is_some_and(|key| key.cause.is_some())
+    }
+
+    pub fn check_not_refused(&self) -> Result<(), Invalid> {
+        self.refusal.as_deref().cloned().map_or(Ok(()), Err)
+    }
+
     pub fn check(&self) -> Result<(), Invalid> {
-        if let Some(refusal) = &self.refusal {
-            return Err((**refusal).clone());
-        }
-        if let Some(metadata) = &self.metadata {
+        self.check_not_refused()?;
+        // A handler's has only what its cause had, with two ids more, and must not fail on those.
+        if let Some(metadata) = self.metadata.as_ref().filter(|_| !self.is_from_handler()) {
             limits::check("the metadata", metadata.size(), limits::METADATA)?;
         }
         let Some(key) = &self.key else { return Ok(()) };

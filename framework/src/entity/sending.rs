@@ -197,7 +197,8 @@ impl<A: Decide<C>, C> fmt::Debug for Sending<A, C> {
     }
 }
 
-/// The answer to a queued command. The command runs whether or not this is awaited.
+/// The answer to a queued command. The command runs whether or not this is awaited, unless the
+/// app's [hook](crate::Builder::authorize) stops it.
 pub struct Pending<A: Aggregate, Reply = ()> {
     answer: BoxFuture<'static, Sent<A, Reply>>,
     runtime: Handle,

@@ -116,6 +116,7 @@ impl LiveEntity {
         id: impl FnOnce() -> CommitId,
         decide: impl FnOnce(&mut DecisionContext) -> Result<(), Invalid>,
     ) -> Result<Option<Staged>, Invalid> {
+        options.check_not_refused()?;
         let Self { key: entity, tentative, durable, shares_states, .. } = self;
         let Tentative { state, version, life, timer_keys } =
             tentative.as_mut().expect("an entity is prepared before it decides");

@@ -178,10 +178,11 @@ impl<'a> Resend<'a> {
         let Delivery { dispatcher, event: HandlerEvent { entry, .. }, .. } = self.delivery;
         let (commit, handler) = (&entry.stored.commit, dispatcher.stored_name().into());
         let Metadata { correlation, entries, .. } = commit.metadata();
+        let present_name = dispatcher.processor.name.as_str().into();
         let propagated = &dispatcher.processor.node.settings.propagated;
         (
             format!("{}:{}", self.delivery.id(), self.label),
-            Cause { handler, position: entry.position(), time: commit.time },
+            Cause { handler, present_name, position: entry.position(), time: commit.time },
             Metadata::caused_by(commit.id, correlation.as_deref(), propagated.among(entries)),
         )
     }

@@ -104,7 +104,7 @@ impl KeysFile {
             }
             _ => None,
         };
-        let vault = vault.ok_or_else(|| lines.bad("`evenfold keys export` did not write this"))?;
+        let vault = vault.ok_or_else(|| lines.bad("`evenfold keys backup` did not write this"))?;
 
         let (mut records, mut check) = (VaultRecords::new(), Hasher::new());
         check.update(&vault);

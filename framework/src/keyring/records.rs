@@ -112,7 +112,7 @@ impl OpenVault {
             };
             return Err(StoreErrorKind::Unusable.because(format_args!(
                 "this store has personal values, and {reason}: restore its keys with \
-                 `evenfold keys import`"
+                 `evenfold keys restore`"
             )));
         }
     }

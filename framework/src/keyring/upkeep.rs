@@ -88,7 +88,7 @@ impl OpenVault {
         // A key that stayed would open its values, and no erasure could name it.
         if !self.is_empty().await? {
             return Err(StoreErrorKind::Unusable.because(
-                "this store's vault is not lost: it has records; if `evenfold keys import` was cut \
+                "this store's vault is not lost: it has records; if `evenfold keys restore` was cut \
                  short, run it again",
             ));
         }

@@ -139,8 +139,11 @@ impl PersonalData {
     }
 
     /// The [alias](Self::alias) of `value`, if it has one.
-    pub fn find_alias(&self, value: &str) -> BoxFuture<'_, Result<Option<String>, Error>> {
-        let value = value.to_owned();
+    pub async fn find_alias(&self, value: &str) -> Result<Option<String>, Error> {
+        self.look_up_alias(value.to_owned()).await
+    }
+
+    fn look_up_alias(&self, value: String) -> BoxFuture<'_, Result<Option<String>, Error>> {
         self.run(move |keyring| async move {
             keyring.catch_up().await?;
             Ok(keyring.vault.find_alias(&value).await?)
@@ -150,7 +153,11 @@ impl PersonalData {
     /// Wraps every key in the vault with the app's [master key](crate::Builder::master_key), and
     /// says how many were under [another](crate::Builder::other_master_key). It has no deadline,
     /// runs beside commands, and can be repeated.
-    pub fn rewrap_keys(&self) -> BoxFuture<'_, Result<u64, Error>> {
+    pub async fn rewrap_keys(&self) -> Result<u64, Error> {
+        self.start_rewrapping().await
+    }
+
+    fn start_rewrapping(&self) -> BoxFuture<'_, Result<u64, Error>> {
         self.run(|keyring| async move { Ok(keyring.vault.rewrap().await?) })
     }
 

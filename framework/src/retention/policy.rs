@@ -46,9 +46,9 @@ pub struct RetentionStatus {
     /// How many of its entities the policy has purged on this node, since it opened.
     pub purged: u64,
     /// What keeps entities whose time has come from being purged: the first 100.
-    pub waiting_for: Vec<PurgeBlocker>,
+    pub blockers: Vec<PurgeBlocker>,
     /// Why the last attempt failed, if it did. It is made again.
-    pub error: Option<String>,
+    pub last_error: Option<String>,
 }
 
 pub(crate) struct Retention {
@@ -69,8 +69,8 @@ impl Retention {
         let status = |aggregate: &String| RetentionStatus {
             aggregate: aggregate.clone(),
             purged: 0,
-            waiting_for: Vec::new(),
-            error: None,
+            blockers: Vec::new(),
+            last_error: None,
         };
         let statuses = Arc::new(Mutex::new(aggregates.iter().map(status).collect()));
         aggregates.sort_unstable();
@@ -159,7 +159,7 @@ impl PolicySchedule {
         }
         self.due = if is_complete { next_due } else { Self::AT_ONCE };
         self.rests_until = Instant::now() + if is_complete { REST } else { self.backoff.pause() };
-        (status.waiting_for, status.error) = (blockers.into_iter().collect(), error);
+        (status.blockers, status.last_error) = (blockers.into_iter().collect(), error);
     }
 }
 
@@ -224,7 +224,7 @@ impl Sink for RetentionSink {
             if schedule.pass.next.is_none() {
                 let status = &mut self.shared.statuses.lock()[index];
                 schedule.end_pass(next_due, status);
-                if let Some(error) = &status.error {
+                if let Some(error) = &status.last_error {
                     tracing::warn!(
                         aggregate = status.aggregate,
                         error,
@@ -241,7 +241,7 @@ impl Sink for RetentionSink {
 impl Drop for RetentionSink {
     fn drop(&mut self) {
         for status in self.shared.statuses.lock().iter_mut() {
-            (status.waiting_for, status.error) = Default::default();
+            (status.blockers, status.last_error) = Default::default();
         }
     }
 }

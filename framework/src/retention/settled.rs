@@ -28,10 +28,10 @@ impl Retention {
     }
 }
 
-fn obstacles(RetentionStatus { waiting_for, error, .. }: RetentionStatus) -> String {
-    let blockers: Vec<_> = waiting_for.iter().map(ToString::to_string).collect();
-    match error {
-        Some(error) => format!(", which has failed: {error}"),
+fn obstacles(RetentionStatus { blockers, last_error, .. }: RetentionStatus) -> String {
+    let blockers: Vec<_> = blockers.iter().map(ToString::to_string).collect();
+    match last_error {
+        Some(last_error) => format!(", which has failed: {last_error}"),
         None if blockers.is_empty() => String::new(),
         None => format!(", which is blocked by {}", blockers.join(", ")),
     }

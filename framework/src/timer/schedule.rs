@@ -43,7 +43,7 @@ pub struct BrokenTimer {
     /// How often this node has tried to fire it.
     pub attempts: u32,
     /// The last attempt's error, cut to 1 KiB.
-    pub reason: String,
+    pub last_error: String,
 }
 
 /// An entity, and the key of one of its timers.
@@ -234,7 +234,7 @@ impl TimerSchedule {
             key: id.1.clone(),
             due: timer.due,
             attempts: timer.attempts,
-            reason: timer.last_error.clone().unwrap_or_default(),
+            last_error: timer.last_error.clone().unwrap_or_default(),
         };
         failed.into_iter().map(show).collect()
     }

@@ -7,8 +7,10 @@ use crate::domain::Position;
 impl Timers {
     /// Describes a timer that is broken or due. It asks the view, which has every node's timers.
     pub async fn unfinished_work(&self, end: Position) -> Result<Option<String>, Error> {
-        if let Some(BrokenTimer { entity, key, reason, .. }) = self.broken().first() {
-            return Ok(Some(format!("the timer {key:?} of {entity}, which has failed: {reason}")));
+        if let Some(BrokenTimer { entity, key, last_error, .. }) = self.broken().first() {
+            return Ok(Some(format!(
+                "the timer {key:?} of {entity}, which has failed: {last_error}"
+            )));
         }
         if let Some(work) = self.view().unfinished_work(end).await? {
             return Ok(Some(work));

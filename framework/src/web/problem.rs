@@ -178,6 +178,7 @@ impl From<Denial> for Problem {
 
 impl Denial {
     /// Has its [`Problem`] answer with this status and word, in place of 403 and `denied`.
+    #[must_use]
     pub fn with_status(mut self, status: StatusCode, error: &'static str) -> Self {
         self.response = Some(Box::new((status.as_u16(), error)));
         self

@@ -7,9 +7,10 @@ use std::time::Duration;
 use axum::http::StatusCode;
 use evenfold::web::Problem;
 use evenfold::{App, Clock, Denial, Envelope, Invalid, Obstacle, OpenError, SendError, Timestamp};
+use evenfold::{Delivery, Fact, Handle, Handler, HandlerError, Start, async_trait};
 use evenfold_tests::bank::{Account, AccountEvent, Deposit, Note, Statement, Withdraw, bank};
 use evenfold_tests::relay::{DELAY, Runner, Step, first_commits, relay};
-use evenfold_tests::wait::{in_time, until};
+use evenfold_tests::wait::in_time;
 use futures::{FutureExt, TryStreamExt};
 use parking_lot::Mutex;
 use serde_json::json;
@@ -71,7 +72,7 @@ async fn a_denied_command_stores_nothing_and_learns_nothing() {
 #[tokio::test]
 async fn a_hook_that_fails_panics_or_hangs_lets_nothing_through() {
     let hook = async |_, envelope: Envelope| match envelope.entities()[0].id() {
-        "fails" => Err(std::io::Error::other("ldap://secret is down").into()),
+        "fails" => Err(Denial::failed("ldap://secret is down")),
         "panics" => panic!("no roles"),
         _ => pending().await,
     };
@@ -96,16 +97,16 @@ async fn a_hook_that_fails_panics_or_hangs_lets_nothing_through() {
 
 type Asked = mpsc::UnboundedReceiver<oneshot::Sender<Result<(), Denial>>>;
 
-/// An app whose hook waits for the test to answer for Ada's account, and allows all others.
+/// An app whose hook waits for the test to answer for Ada's accounts, and allows all others.
 async fn asking(pending_commands: u32) -> (App, Asked) {
     let (ask, asked) = mpsc::unbounded_channel();
     let hook = move |_, envelope: Envelope| {
         let (answer, answered) = oneshot::channel();
-        match envelope.entities().iter().any(|entity| entity.id() == "ada") {
+        match envelope.entities().iter().any(|entity| entity.id().starts_with("ada")) {
             true => ask.send(answer).unwrap(),
             false => answer.send(Ok(())).unwrap(),
         }
-        async { answered.await? }
+        async { answered.await.map_err(Denial::failed)? }
     };
     let builder = bank().pending_commands(pending_commands).timeout(Duration::from_secs(120));
     (builder.authorize(hook).open("memory:").await.unwrap(), asked)
@@ -143,6 +144,55 @@ async fn enqueued_commands_keep_their_order_whenever_the_hook_answers() {
 }
 
 #[tokio::test]
+async fn closing_waits_for_an_enqueued_command_and_reading_does_not() {
+    let (app, mut asked) = asking(100).await;
+    let ada = app.entity::<Account>("ada");
+    let (deposit, mut close) = (ada.send(Deposit(1)).enqueue().unwrap(), Box::pin(ada.close()));
+    assert!((&mut close).now_or_never().is_none());
+    assert_eq!(in_time("it is read", ada.read(|_| ())).await.unwrap().version, 0);
+    asked.recv().await.unwrap().send(Ok(())).unwrap();
+    assert!(deposit.await.unwrap().position < close.await.unwrap());
+}
+
+/// Sends a command and a transaction twice each, and then once more under another label.
+struct Repeater(mpsc::UnboundedSender<Result<bool, String>>);
+
+#[async_trait]
+impl Handle<Runner> for Repeater {
+    async fn handle(&self, _: &Fact<'_, Runner>, by: &Delivery) -> Result<(), HandlerError> {
+        let (ada, bo) = (by.entity::<Account>("ada"), by.entity::<Account>("bo"));
+        for label in ["first", "first", "other"] {
+            let sent = ada.send(label, Deposit(1)).await.map(|receipt| receipt.repeated);
+            self.0.send(sent.map_err(|error| error.to_string()))?;
+            let sent = by.transact(label, &bo, |bo| bo.send(Deposit(1))).await;
+            self.0.send(sent.map(|receipt| receipt.repeated).map_err(|error| error.to_string()))?;
+        }
+        Ok(())
+    }
+}
+
+#[tokio::test]
+async fn a_handlers_stored_command_is_never_reported_as_denied() {
+    let only_while_new = async |app: App, envelope: Envelope| {
+        let account = app.entity::<Account>(envelope.entities()[0].id());
+        match (envelope.handler(), account.read(|_| ()).await?.version) {
+            (Some("renamed"), 1..) => Err(Denial::new("no")),
+            _ => Ok(()),
+        }
+    };
+    let (tell, mut told) = mpsc::unbounded_channel();
+    let handler = Handler::new("renamed", Start::Beginning, Repeater(tell)).was("repeater");
+    let builder = bank().aggregate::<Runner>().handler(handler.of::<Runner>());
+    let app = builder.authorize(only_while_new).open("memory:").await.unwrap();
+    app.entity::<Runner>("first").send(Step::Finished).await.unwrap();
+    for expected in [Ok(false), Ok(true), Err("the command was denied: no".to_owned())] {
+        for _ in ["command", "transaction"] {
+            assert_eq!(in_time("it is answered", told.recv()).await.unwrap(), expected);
+        }
+    }
+}
+
+#[tokio::test]
 async fn only_enqueued_commands_take_room_while_they_wait_for_the_hook() {
     let (app, mut asked) = asking(2).await;
     let (ada, bo) = (app.entity::<Account>("ada"), app.entity::<Account>("bo"));
@@ -150,10 +200,13 @@ async fn only_enqueued_commands_take_room_while_they_wait_for_the_hook() {
     assert!(abandoned.iter_mut().all(|sending| sending.now_or_never().is_none()));
     in_time("another command is stored", bo.send(Deposit(1))).await.unwrap();
 
-    until("there is room for one", async || ada.send(Deposit(1)).enqueue().is_ok()).await;
-    until("there is room for two", async || ada.send(Deposit(1)).enqueue().is_ok()).await;
-    let full = bo.send(Deposit(1)).enqueue().unwrap_err();
-    assert!(matches!(full, SendError::NotApplied(Obstacle::Overloaded(_))), "{full}");
+    let is_refused = |id| {
+        let enqueued = app.entity::<Account>(id).send(Deposit(1)).enqueue();
+        matches!(enqueued, Err(SendError::NotApplied(Obstacle::Overloaded(_))))
+    };
+    app.settled().await.unwrap();
+    // One entity can have half of the room.
+    assert_eq!(["ada", "ada", "ada-2", "bo"].map(is_refused), [false, true, false, true]);
     for _ in 0..12 {
         drop(asked.recv().await);
     }
@@ -172,17 +225,20 @@ async fn a_handlers_commands_are_seen_and_wait_out_a_failing_hook() {
     let log = seen.clone();
     let hook = move |_, envelope: Envelope| {
         let ids: Vec<_> = envelope.entities().iter().map(|entity| entity.id()).collect();
-        let (step, user) = (envelope.command(Step::clone), envelope.metadata().get("user"));
-        log.lock().push(json!([envelope.handler(), user, ids, step]));
+        let (step, user) = (
+            envelope.command(|_: &Step| envelope.command(Step::clone)),
+            envelope.metadata().get("user"),
+        );
+        log.lock().push(json!([envelope.handler(), user, ids, step, envelope.is_transaction()]));
         let is_down = log.lock().len() == 1;
-        async move { if is_down { Err(std::io::Error::other("down").into()) } else { Ok(()) } }
+        async move { if is_down { Err(Denial::failed("down")) } else { Ok(()) } }
     };
     let app = relay(&clock).propagate("user").authorize(hook).open(store).await.unwrap();
     first_commits(&app, 2).await;
     clock.advance(DELAY);
     first_commits(&app, 4).await;
-    let command = json!(["relay", "ada", ["second"], "Received"]);
-    let transaction = json!(["relay", "ada", ["third", "second"], null]);
+    let command = json!(["relay", "ada", ["second"], "Received", false]);
+    let transaction = json!(["relay", "ada", ["third", "second"], null, true]);
     assert_eq!(*seen.lock(), [command.clone(), command, transaction]);
 }
 

@@ -44,6 +44,15 @@ async fn a_pending_timer_passes_on_what_the_program_names_when_it_fires() {
 }
 
 #[tokio::test]
+async fn the_largest_metadata_that_is_accepted_follows_too() {
+    let app = relay(&Clock::default()).propagate("user").open("memory:").await.unwrap();
+    let user = "a".repeat(evenfold::limits::METADATA - 10);
+    app.entity::<Runner>("first").send(Step::Started).metadata("user", &user).await.unwrap();
+    app.settled().await.unwrap();
+    assert_eq!(first_commits(&app, 2).await[1].metadata().get("user"), Some(&*user));
+}
+
+#[tokio::test]
 async fn a_commands_own_time_does_not_follow() {
     let clock = Clock::manual(Timestamp::EPOCH + DELAY);
     let opened = relay(&clock).propagate("evenfold.happened_at").open("memory:").await;

@@ -110,7 +110,7 @@ impl<'a> FieldSealer<'a> {
             (Some(_), None) => {
                 return refuse(
                     "the store has personal values already, so --seal needs its keys: \
-                     give what `evenfold keys export` writes as --keys",
+                     give what `evenfold keys backup` writes as --keys",
                 );
             }
             (vault, Some(keys)) if vault.as_ref() != Some(&keys.vault) => {

@@ -50,11 +50,11 @@ async fn it_goes_by_the_apps_clock_across_restarts_and_says_what_it_waits_for(si
     app.bookmarks().set("audit", closed).await.unwrap();
     clock.advance(DAY);
     let audit = [PurgeBlocker::Bookmark("audit".into())];
-    until("it names the bookmark", async || status(&app).await.waiting_for == audit).await;
+    until("it names the bookmark", async || status(&app).await.blockers == audit).await;
     assert_eq!(stored(&store, "bo").await, [false, false]);
     app.bookmarks().delete("audit").await.unwrap();
     until_purged(&store, "bo").await;
-    until("it waits no more", async || status(&app).await.waiting_for.is_empty()).await;
+    until("it waits no more", async || status(&app).await.blockers.is_empty()).await;
 
     visit(&app, "cy", 9).await;
     clock.advance(7 * DAY);
@@ -88,7 +88,7 @@ async fn one_that_can_purge_nothing_leaves_every_view_rebuildable() {
         store.rows.remove(table.id).await.unwrap();
     }
     let app = stranger.open(&store).await.unwrap();
-    until("the policy has failed", async || status(&app).await.error.is_some()).await;
+    until("the policy has failed", async || status(&app).await.last_error.is_some()).await;
     app.shutdown().await;
 
     let app = bar().projection::<Takings>().open(&store).await.unwrap();
@@ -179,7 +179,7 @@ async fn it_purges_in_batches_and_passes_an_entity_that_a_dead_letter_holds() {
     let (calls, groups) = (removals.calls.load(SeqCst), removals.groups.load(SeqCst) - groups);
     assert!(calls < 15 && groups < COUNT / 10, "{calls} removals and {groups} syncs");
     let letter = [PurgeBlocker::DeadLetter { handler: "kitchen".into(), key: "a".into() }];
-    until("it names the letter", async || status(&app).await.waiting_for == letter).await;
+    until("it names the letter", async || status(&app).await.blockers == letter).await;
     assert_eq!(stored(&store, "ada").await, [false, false]);
 }
 

@@ -26,7 +26,7 @@ pub async fn write() {
     club::story::write(site.location(), async || ()).await;
     keep("export.jsonl", &tool(&["export", &site.text()], Stdio::null()));
     let keys = folder.path().join("keys");
-    tool(&["keys", "export", &site.text(), keys.to_str().unwrap()], Stdio::null());
+    tool(&["keys", "backup", &site.text(), keys.to_str().unwrap()], Stdio::null());
     keep("keys.txt", &fs::read_to_string(keys).unwrap());
 }
 
@@ -34,7 +34,7 @@ pub async fn write() {
 async fn an_export_of_format_2_and_its_keys_are_imported_whole() {
     let (site, keys) = (Site::new(Engine::Sled), path(2, "keys.txt"));
     tool(&["import", &site.text()], File::open(path(2, "export.jsonl")).unwrap());
-    tool(&["keys", "import", &site.text(), keys.to_str().unwrap()], Stdio::null());
+    tool(&["keys", "restore", &site.text(), keys.to_str().unwrap()], Stdio::null());
     tool(&["verify", &site.text()], Stdio::null());
     club::checks::check(site.location(), Kept::Imported).await;
 }

@@ -101,7 +101,7 @@ async fn a_broken_timer_shows_in_the_status_until_it_fires_or_is_cancelled(site:
     until("both have been tried again", async || tried_again().await == 2).await;
     let first = broken().await.remove(0);
     assert_eq!((first.entity.id(), &*first.key, first.due), ("a", "1", Timestamp::EPOCH + MINUTE));
-    assert_eq!(first.reason, "decide panicked: it is jammed");
+    assert_eq!(first.last_error, "decide panicked: it is jammed");
 
     order(&app, "a", [Order::Cancel(1)]).await;
     until("one is left", async || broken().await.len() == 1).await;

@@ -80,7 +80,7 @@ async fn a_store_without_personal_values_is_given_no_vault() {
         &["erase", &location, "ada", "--yes"],
         &["erasures", "export", &location],
         &["erasures", "apply", &location],
-        &["keys", "export", &location, &file],
+        &["keys", "backup", &location, &file],
         &["keys", "reset", &location, "--yes"],
     ];
     for command in commands {
@@ -116,7 +116,7 @@ async fn the_list_of_erasures_is_applied_after_both_halves_were_restored() {
     app.shutdown().await;
     let list = tool(&["erasures", "export", &site.text()]).printed();
 
-    tool(&["keys", "import", &copy, &keys]).printed();
+    tool(&["keys", "restore", &copy, &keys]).printed();
     let apply = |list: &str| feed(start(&["erasures", "apply", &copy, "--json"]), list.as_bytes());
     let all_lines = objects(&list);
     apply(&lines(&all_lines[..4])).fails(3, "line 4: the input is cut short");

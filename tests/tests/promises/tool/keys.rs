@@ -22,11 +22,11 @@ async fn keys_move_to_another_kind_of_store_and_back_in_a_step_of_their_own(site
     for (from, to, file) in [(&first, &site, "there"), (&site, &last, "back")] {
         let (from, to, file) = (from.text(), to.text(), path(&folder, file));
         let exported = tool(&["export", &from]);
-        exported.fails(0, "now run `evenfold keys export`");
-        tool(&["keys", "export", &from, &file]).printed();
-        import(&to, exported.out).fails(0, "now run `evenfold keys import`");
+        exported.fails(0, "now run `evenfold keys backup`");
+        tool(&["keys", "backup", &from, &file]).printed();
+        import(&to, exported.out).fails(0, "now run `evenfold keys restore`");
         tool(&["verify", &to]).fails(5, "lacks the keys of 2 of its personal values");
-        tool(&["keys", "import", &to, &file]).printed();
+        tool(&["keys", "restore", &to, &file]).printed();
         tool(&["verify", &to]).printed();
     }
 
@@ -55,7 +55,7 @@ async fn older_keys_revive_nothing_and_replace_nothing_newer_under_a_running_app
     assert_eq!(app.personal().find_alias("ADA").await, Ok(None));
     app.shutdown().await;
 
-    tool(&["keys", "import", &copy, &old]).printed();
+    tool(&["keys", "restore", &copy, &old]).printed();
     tool(&["verify", &copy]).fails(5, "lacks the keys of 1 of");
     let app = open_club(&copy).await;
     assert_eq!(names(&app, &all).await, ["erased", "error", "CY"]);
@@ -119,22 +119,22 @@ async fn a_file_of_keys_is_private_and_is_taken_only_whole_and_by_its_own_store(
     let [keys, edited, copy] = ["keys", "edited", "copy"].map(|name| path(&folder, name));
     club_of(&site, &["ada"]).await;
     club_of(&other, &["ada"]).await;
-    tool(&["backup", &site.text(), &copy]).fails(0, "now run `evenfold keys export`");
-    tool(&["keys", "export", &site.text(), &keys]).printed();
+    tool(&["backup", &site.text(), &copy]).fails(0, "now run `evenfold keys backup`");
+    tool(&["keys", "backup", &site.text(), &keys]).printed();
     #[cfg(unix)]
     assert_eq!(std::os::unix::fs::MetadataExt::mode(&std::fs::metadata(&keys).unwrap()) & 0o77, 0);
-    tool(&["keys", "export", &other.text(), &keys]).fails(2, "it exists");
-    tool(&["keys", "export", &copy, &edited]).fails(2, "its vault is missing");
+    tool(&["keys", "backup", &other.text(), &keys]).fails(2, "it exists");
+    tool(&["keys", "backup", &copy, &edited]).fails(2, "its vault is missing");
     let without_vault = path(&folder, "other");
     tool(&["backup", &other.text(), &without_vault]).printed();
     for other in [other.text(), without_vault] {
-        tool(&["keys", "import", &other, &keys]).fails(2, "in this file are another store's");
+        tool(&["keys", "restore", &other, &keys]).fails(2, "in this file are another store's");
     }
 
     let text = std::fs::read_to_string(&keys).unwrap();
     let restore = |text: &str| {
         std::fs::write(&edited, text).unwrap();
-        tool(&["keys", "import", &copy, &edited])
+        tool(&["keys", "restore", &copy, &edited])
     };
     let (second, end) = (text.lines().nth(1).unwrap(), text.find("end ").unwrap());
     restore(&text[..end]).fails(3, "cut short");

@@ -167,8 +167,8 @@ async fn what_a_program_cannot_read_is_reported_and_kept_for_one_that_can() {
     let broken = async || app.status().await.broken_timers;
     until("both timers are reported", async || broken().await.len() == 2).await;
     for timer in broken().await {
-        assert!(timer.reason.contains("declare `timer_revision`"), "{timer:?}");
-        let is_newer = timer.reason.contains("revision 2, and the program has revision 1");
+        assert!(timer.last_error.contains("declare `timer_revision`"), "{timer:?}");
+        let is_newer = timer.last_error.contains("revision 2, and the program has revision 1");
         assert_eq!(is_newer, timer.key == "second", "{timer:?}");
     }
     for (key, hint) in [("first", "`REPLY_REVISION`"), ("first rejected", "`rejection_revision`")] {

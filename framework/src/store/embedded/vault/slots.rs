@@ -297,7 +297,7 @@ fn encode_all(slots: &[Slot]) -> Vec<u8> {
 fn damage(path: &Path, offset: u64) -> StoreError {
     damaged(format_args!(
         "{} is damaged or cut short at byte {offset}; move it away, and restore the keys with \
-         `evenfold keys import`",
+         `evenfold keys restore`",
         path.display()
     ))
 }
