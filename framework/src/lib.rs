@@ -63,7 +63,9 @@ pub use handler::{
     Target,
 };
 pub use journal::{Bookmarks, Commits, Moment, Recorded, Subscription, Versioned};
-pub use processor::{ProcessorStatus, RebuildStatus, ShardState, ShardStatus, StuckDelivery};
+pub use processor::{
+    ProcessorStatus, RebuildEnd, RebuildStatus, ShardState, ShardStatus, StuckDelivery,
+};
 pub use retention::RetentionStatus;
 pub use timer::{BrokenTimer, PendingTimer};
 pub use view::{Cursor, Item, Page, Query, Read, Seen, Update, View, Watch};

@@ -8,6 +8,7 @@ use parking_lot::Mutex;
 use ractor::ActorCell;
 use tokio::sync::watch;
 
+use super::backlog::Backlog;
 use super::lazy::LazyCheckpoints;
 use super::leases::Leases;
 use super::{ShardState, SinkError, Sinks, shard};
@@ -54,6 +55,7 @@ pub(crate) struct Processor {
     /// Whether a node of the first release runs the processor too.
     pub(super) has_old_peers: AtomicBool,
     pub(super) lazy: Option<LazyCheckpoints>,
+    pub(super) backlog: Backlog,
     on_tail: Arc<TailReader>,
 }
 
@@ -122,6 +124,7 @@ impl Processor {
             has_declined: false.into(),
             has_old_peers: false.into(),
             lazy: roster.as_ref().and_then(|mark| LazyCheckpoints::new(node, mark)),
+            backlog: Backlog::default(),
             on_tail,
         });
         (0..count).for_each(|index| shard::spawn(&processor, index, sinks.clone(), supervisor));

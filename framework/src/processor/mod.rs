@@ -1,6 +1,7 @@
 //! The one mechanism under views, handlers and timers: shard actors that feed a sink from the
 //! journal, each with its own cursor, and leases that spread them over nodes.
 
+mod backlog;
 mod control;
 mod handover;
 mod heartbeat;
@@ -13,7 +14,9 @@ mod shard;
 mod sink;
 mod status;
 
-pub use status::{ProcessorStatus, RebuildStatus, ShardState, ShardStatus, StuckDelivery};
+pub use status::{
+    ProcessorStatus, RebuildEnd, RebuildStatus, ShardState, ShardStatus, StuckDelivery,
+};
 
 pub(crate) use control::{Plan, Processor};
 pub(crate) use handover::{generation, has_live_member, until_deserted};

@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::Processor;
 use crate::base::Failure;
-use crate::domain::{EntityKey, Position, Slices};
+use crate::domain::{EntityKey, Position, Slices, Timestamp};
 
 /// The most stuck deliveries of a handler, or broken timers, that a status lists.
 pub(crate) const MOST_LISTED: usize = 100;
@@ -21,6 +21,8 @@ pub struct ProcessorStatus {
     pub shards: Vec<ShardStatus>,
     /// The rows that are being built, if it is a view that has some.
     pub rebuild: Option<RebuildStatus>,
+    /// How the last rebuild that this node has seen came to its end.
+    pub last_rebuild: Option<RebuildEnd>,
     /// If it is a handler, the events that it [should have](crate::Handler::stuck_after) delivered
     /// by now on this node: the 100 oldest, oldest first.
     pub stuck: Vec<StuckDelivery>,
@@ -54,6 +56,19 @@ pub struct RebuildStatus {
     pub progress: f64,
     /// The shards that build them.
     pub shards: Vec<ShardStatus>,
+    /// Whether the view has other rows meanwhile, so that the rebuild can be
+    /// [cancelled](crate::View::cancel_rebuild).
+    pub can_cancel: bool,
+}
+
+/// The end of a view's rebuild.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct RebuildEnd {
+    /// When this node saw it end.
+    pub time: Timestamp,
+    /// Whether the new rows are now read. If not, it was cancelled or given up.
+    pub finished: bool,
 }
 
 /// The state of one shard.
@@ -68,8 +83,11 @@ pub struct ShardStatus {
     pub checkpoint: Position,
     /// The age of the first commit above its checkpoint; zero if there is none.
     pub lag: Duration,
-    /// The commits above its checkpoint, of any aggregate, counted as far back as the tail reaches.
+    /// The commits above its checkpoint, of any aggregate.
     pub pending: usize,
+    /// Whether `pending` is only a lower bound so far. Commits from before the tail are counted in
+    /// the background, from the first status on that needs them.
+    pub counting: bool,
 }
 
 /// What a shard is doing.
@@ -90,6 +108,12 @@ pub enum ShardState {
     Stopped,
 }
 
+impl ProcessorStatus {
+    pub(crate) fn new(name: &str, shards: Vec<ShardStatus>) -> Self {
+        Self { name: name.to_owned(), shards, rebuild: None, last_rebuild: None, stuck: Vec::new() }
+    }
+}
+
 impl ShardState {
     pub(super) fn is_active(&self) -> bool {
         matches!(self, Self::Running | Self::Retrying(_))
@@ -98,17 +122,25 @@ impl ShardState {
 
 impl Processor {
     pub async fn status(&self) -> ProcessorStatus {
+        self.backlog.follow(&self.node, self.lowest(Slices::ALL));
         let mut shards = Vec::new();
         for (index, &slices) in self.shards.iter().enumerate() {
             let own_state = self.progress.borrow().states[index].clone();
             let state =
                 self.failure(slices).map_or(own_state, |why| ShardState::Halted(why.into()));
             let checkpoint = self.lowest(slices);
-            let (lag, pending) =
-                (self.lag(checkpoint).await, self.node.tail.count_above(checkpoint));
-            shards.push(ShardStatus { slices, state, checkpoint, lag, pending });
+            let lag = self.lag(checkpoint).await;
+            let (pending, is_exact) = self.backlog.count_above(&self.node, checkpoint).await;
+            shards.push(ShardStatus {
+                slices,
+                state,
+                checkpoint,
+                lag,
+                pending,
+                counting: !is_exact,
+            });
         }
-        ProcessorStatus { name: self.name.clone(), shards, rebuild: None, stuck: Vec::new() }
+        ProcessorStatus::new(&self.name, shards)
     }
 
     async fn lag(&self, checkpoint: Position) -> Duration {

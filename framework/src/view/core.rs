@@ -21,10 +21,10 @@ use super::shape::Shape;
 use super::snapshot::SharedPending;
 use super::tables::{Create, Mode, Run, Tables, Upkeep, shares_rows};
 use super::watch::Watches;
-use crate::base::Error;
+use crate::base::{Error, Obstacle};
 use crate::domain::{Invalid, Position, Slices};
 use crate::journal::{Node, PartKind};
-use crate::processor::{ProcessorStatus, RebuildStatus};
+use crate::processor::{ProcessorStatus, RebuildEnd, RebuildStatus};
 use crate::store::StoreError;
 
 const UPKEEP_EVERY: Duration = Duration::from_millis(500);
@@ -45,6 +45,7 @@ pub(crate) struct Core {
     pub(super) pending: SharedPending,
     pub(super) pins: Pins,
     pub(super) watches: Watches,
+    pub(super) last_rebuild: Mutex<Option<RebuildEnd>>,
 }
 
 impl Core {
@@ -63,12 +64,13 @@ impl Core {
             shape,
             fold: Arc::new(fold),
             tables: watch::Sender::new(tables),
-            upkeep: Upkeep { mode: Mode::Running, chooser, ownership }.into(),
+            upkeep: Upkeep { mode: Mode::Running, chooser, ownership, is_building: false }.into(),
             shown: AtomicU64::new(0),
             overlay: Mutex::default(),
             pending: SharedPending::default(),
             pins: Pins::default(),
             watches: Watches::default(),
+            last_rebuild: Mutex::default(),
         });
         core.reconcile(Create::IfNone).await?;
         node.tasks.spawn(core.clone().keep_up());
@@ -130,19 +132,16 @@ impl Core {
 
     pub async fn status(&self) -> ProcessorStatus {
         let Tables { serving, building, .. } = self.tables.borrow().clone();
-        let mut status = ProcessorStatus {
-            name: self.name().to_owned(),
-            shards: Vec::new(),
-            rebuild: None,
-            stuck: Vec::new(),
+        let mut status = match &serving {
+            Some(run) => run.processor.status().await,
+            None => ProcessorStatus::new(self.name(), Vec::new()),
         };
-        if let Some(run) = &serving {
-            status = run.processor.status().await;
-        }
+        let can_cancel = building.is_some();
         if let Some(run) = building.or(serving.filter(|run| !run.is_complete())) {
             let shards = run.processor.status().await.shards;
-            status.rebuild = Some(RebuildStatus { progress: run.progress(), shards });
+            status.rebuild = Some(RebuildStatus { progress: run.progress(), shards, can_cancel });
         }
+        status.last_rebuild = *self.last_rebuild.lock();
         status
     }
 
@@ -186,6 +185,28 @@ impl Core {
                 return Err(Invalid::malformed("the rebuild", reason).into());
             }
             Ok(core.node.tasks.unless_stopped(core.reconcile(Create::Always)).await??)
+        })
+    }
+
+    pub fn cancel_rebuild(self: &Arc<Self>) -> BoxFuture<'static, Result<bool, Error>> {
+        let core = self.clone();
+        self.detached(async move {
+            let mut was_building = false;
+            // On shared rows, a rebuild that a later one has replaced would go on in its place.
+            loop {
+                core.check_running()?;
+                core.reconcile(Create::Never).await?;
+                // Held through the removal, so that this node does not switch to those rows.
+                let upkeep = core.upkeep.lock().await;
+                if upkeep.mode == Mode::Stopped {
+                    return Err(Obstacle::Stopped.into());
+                }
+                let Some(run) = core.tables.borrow().building.clone() else {
+                    return Ok(was_building);
+                };
+                core.node.store.rows.remove(run.table).await?;
+                was_building = true;
+            }
         })
     }
 

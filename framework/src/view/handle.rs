@@ -100,6 +100,12 @@ impl<P: Projection> View<P> {
         self.core()?.rebuild().await
     }
 
+    /// Gives up a rebuild on every node, keeps the present rows, and says whether there was one.
+    /// The first build of a view, or of a new revision, has no rows to go back to, and goes on.
+    pub async fn cancel_rebuild(&self) -> Result<bool, Error> {
+        self.core()?.cancel_rebuild().await
+    }
+
     /// Waits, with no deadline, until any rebuild is over and all that is in the journal now is
     /// confirmed. It fails if a shard halts short of that.
     pub async fn caught_up(&self) -> Result<(), Error> {

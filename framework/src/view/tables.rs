@@ -12,7 +12,7 @@ use super::sink::RowSinks;
 use crate::base::Backoff;
 use crate::domain::{Position, Slices};
 use crate::journal::{Node, Pace};
-use crate::processor::{Plan, Processor, until_deserted};
+use crate::processor::{Plan, Processor, RebuildEnd, until_deserted};
 use crate::store::mark::LEASE;
 use crate::store::{Sharing, StoreError, Table, TableId, TableSpec};
 
@@ -80,6 +80,8 @@ pub(super) struct Upkeep {
     pub mode: Mode,
     pub chooser: Chooser,
     pub ownership: Ownership,
+    /// Whether new rows were being built at the last look.
+    pub is_building: bool,
 }
 
 /// Removes every table of a view, and says whether there was one.
@@ -124,6 +126,18 @@ impl Core {
         };
         let (serving, building) = (serving.map(run), building.map(run));
         let after = Tables { serving, building, outdated, ..before };
+        let is_building =
+            after.building.is_some() || after.serving.iter().any(|run| !run.is_complete());
+        // A rebuild of an empty journal ends as it begins.
+        let was_building = std::mem::replace(&mut upkeep.is_building, is_building);
+        if (was_building || create == Create::Always) && !is_building {
+            let finished = match &before.building {
+                Some(built) => after.serving.as_ref().is_some_and(|run| run.table >= built.table),
+                None => after.serving.is_some(),
+            };
+            let time = self.node.settings.clock.now();
+            *self.last_rebuild.lock() = Some(RebuildEnd { time, finished });
+        }
         if before.ids() != after.ids() {
             self.switch(&before, after);
         }
