@@ -26,6 +26,8 @@ mod fairness;
 mod fingerprint;
 mod fire;
 mod handle;
+#[cfg(feature = "axum")]
+mod inspect;
 mod job;
 mod kernel;
 mod keys;

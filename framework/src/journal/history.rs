@@ -101,6 +101,22 @@ pub(crate) async fn state_at<A: Evolve>(
     Ok(Versioned { value, version, position })
 }
 
+#[cfg(feature = "axum")]
+impl super::Schema {
+    /// [`state_at`], without the aggregate's type.
+    pub async fn state_at(
+        &self,
+        node: &Node,
+        entity: &EntityKey,
+        moment: Moment,
+    ) -> Result<Versioned<super::selection::State>, Error> {
+        let mut value = guarded("default", self.initial)?;
+        let mut apply = |entry: &Entry, index| self.evolve(&mut value, entry, index);
+        let (version, position) = replay(node, entity, moment, &mut apply).await?;
+        Ok(Versioned { value, version, position })
+    }
+}
+
 type Apply<'a> = dyn FnMut(&Entry, usize) -> Result<(), Invalid> + Send + 'a;
 
 /// Gives the version and the position that it reached. It is boxed so that it is compiled once.

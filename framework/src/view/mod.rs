@@ -5,6 +5,8 @@ mod core;
 mod cursor;
 mod fold;
 mod handle;
+#[cfg(feature = "axum")]
+mod inspect;
 mod lookup;
 mod needs;
 mod overlay;
@@ -38,6 +40,8 @@ pub use watch::{Update, Watch};
 
 pub(crate) use self::core::Core;
 pub(crate) use fold::{Fold, Items, Source};
+#[cfg(feature = "axum")]
+pub(crate) use inspect::InspectedRow;
 pub(crate) use needs::{TableNeed, table_needs};
 pub(crate) use ownership::Ownership;
 pub(crate) use row::{Folded, typed_mut};

@@ -2,9 +2,13 @@
 //!
 //! The client blocks. That holds up only a test's own thread, which is not one of the workers.
 
+mod finding;
 mod history;
 mod personal;
 mod purges;
+mod rebuilds;
+mod rows;
+mod states;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
@@ -17,6 +21,7 @@ use evenfold::{App, Builder, Delivery, Fact, Handle, Handler, HandlerError, OnFa
 use evenfold::{Position, Start, async_trait};
 use evenfold_tests::bank::{Account, Deposit, Statement, bank};
 use evenfold_tests::http::{Answer, Client};
+use evenfold_tests::stores::Site;
 use evenfold_tests::wait::{in_time, until};
 use serde_json::{Value, json};
 use tokio::net::TcpListener;
@@ -40,6 +45,11 @@ impl Operated {
     async fn open(app: Builder) -> Self {
         let app = app.timeout(Duration::from_secs(100));
         Self::serve(app.open(Store::memory()).await.unwrap()).await
+    }
+
+    async fn open_at(app: Builder, site: &Site) -> Self {
+        let app = app.timeout(Duration::from_secs(100));
+        Self::serve(app.open(site.location()).await.unwrap()).await
     }
 
     async fn serve(app: App) -> Self {
@@ -70,6 +80,12 @@ impl Operated {
         self.first(kind)["shards"][0]["state"].take()
     }
 
+    /// One deposit for each id, all at once.
+    async fn deposit_to(&self, ids: impl IntoIterator<Item = impl ToString>) {
+        let deposit = async |id: String| self.deposit(&id).await;
+        futures::future::join_all(ids.into_iter().map(|id| deposit(id.to_string()))).await;
+    }
+
     async fn deposit(&self, id: &str) -> Position {
         self.app.entity::<Account>(id).send(Deposit(1)).await.unwrap().position
     }
@@ -98,6 +114,12 @@ impl Mailer {
         let handler = Handler::new("mailer", Start::Beginning, self.clone()).of::<Account>();
         handler.shards(1).attempts(1).on_failure(on_failure)
     }
+}
+
+/// What each item of a list has at this JSON pointer.
+fn each(list: &Value, pointer: &str) -> Vec<Value> {
+    let part = |item: &Value| item.pointer(pointer).cloned().unwrap_or_default();
+    list.as_array().expect("a list").iter().map(part).collect()
 }
 
 fn length(list: &Value) -> usize {

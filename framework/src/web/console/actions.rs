@@ -10,30 +10,72 @@ use serde::Deserialize;
 use tokio::time::timeout;
 
 use super::Shared;
-use crate::app::App;
-use crate::base::{Error, Obstacle};
+use crate::base::Obstacle;
 use crate::domain::Invalid;
 use crate::web::{Problem, SameOrigin};
 
 #[derive(Deserialize)]
 #[serde(tag = "action", rename_all = "snake_case", deny_unknown_fields)]
 pub(super) enum Action {
-    PauseView { name: String },
-    ResumeView { name: String },
-    RebuildView { name: String },
-    PauseHandler { name: String },
-    ResumeHandler { name: String },
-    Retry { name: String, key: String },
-    Discard { name: String, key: String },
-    Erase { subject: String, confirmation: String },
+    PauseView {
+        name: String,
+    },
+    ResumeView {
+        name: String,
+    },
+    /// Replaces a rebuild that is under way.
+    RebuildView {
+        name: String,
+    },
+    /// Is refused while one is under way.
+    StartRebuild {
+        name: String,
+    },
+    CancelRebuild {
+        name: String,
+    },
+    PauseHandler {
+        name: String,
+    },
+    ResumeHandler {
+        name: String,
+    },
+    Retry {
+        name: String,
+        key: String,
+    },
+    Discard {
+        name: String,
+        key: String,
+    },
+    Erase {
+        subject: String,
+        confirmation: String,
+    },
 }
 
 impl Action {
-    async fn carry_out(self, app: App) -> Result<(), Error> {
+    async fn carry_out(self, shared: Arc<Shared>) -> Result<(), Problem> {
+        let app = &shared.app;
         match self {
             Self::PauseView { name } => app.view_named(&name)?.pause().await?,
             Self::ResumeView { name } => app.view_named(&name)?.resume().await?,
             Self::RebuildView { name } => app.view_named(&name)?.rebuild().await?,
+            Self::StartRebuild { name } => {
+                let (view, _alone) = (app.view_named(&name)?, shared.starting_rebuild.lock().await);
+                view.refresh().await?;
+                if view.status().await.rebuild.is_some() {
+                    let message = format_args!("{name} is being rebuilt already");
+                    return Err(Problem::new(StatusCode::CONFLICT, "rebuilding", message));
+                }
+                view.rebuild().await?;
+            }
+            Self::CancelRebuild { name } => {
+                if !app.view_named(&name)?.cancel_rebuild().await? {
+                    let message = format_args!("{name} has no rebuild that can be cancelled");
+                    return Err(Problem::new(StatusCode::CONFLICT, "not_rebuilding", message));
+                }
+            }
             Self::PauseHandler { name } => app.handler(&name).pause().await?,
             Self::ResumeHandler { name } => app.handler(&name).resume().await?,
             Self::Retry { name, key } => app.handler(&name).retry(&key).await?,
@@ -58,7 +100,7 @@ pub(super) async fn serve(
     }
     let node = shared.app.node();
     // On a task of its own, so that a client that leaves does not stop it half way.
-    let work = action?.0.carry_out(shared.app.clone());
+    let work = action?.0.carry_out(shared.clone());
     let work = node.tasks.runtime.spawn(node.tasks.stopped.clone().run_until_cancelled_owned(work));
     let Ok(ended) = timeout(node.settings.timeout, work).await else {
         return Ok(StatusCode::ACCEPTED);

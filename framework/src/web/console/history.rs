@@ -1,4 +1,4 @@
-//! An entity's commits, a page at a time, and the journal's newest.
+//! An entity's commits, a page at a time, from either end.
 //!
 //! Versions and stored values travel as text, which a browser cannot round.
 
@@ -10,9 +10,10 @@ use axum::extract::{Query, State};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use super::backwards::{Backwards, Source};
 use super::{Shared, personal};
 use crate::base::Error;
-use crate::domain::{Codec, CommitId, EntityKey, Invalid, Position, TransactionPart, limits};
+use crate::domain::{Codec, CommitId, Invalid, Position, TransactionPart};
 use crate::journal::{Entry, History, Schema, plain};
 use crate::store::{Commit, Stored, TimerChange};
 use crate::web::Problem;
@@ -22,9 +23,6 @@ const PAGE_COMMITS: usize = 50;
 const PAGE_BYTES: usize = 256 * 1024;
 /// Of a value that does not decode.
 const BYTES_SHOWN: usize = 512;
-const RECENT_COMMITS: usize = 20;
-/// Of one recent commit.
-const NAMES_SHOWN: usize = 3;
 
 #[derive(Deserialize)]
 pub(super) struct Wanted {
@@ -32,52 +30,76 @@ pub(super) struct Wanted {
     id: String,
     #[serde(default)]
     after: Position,
+    /// Asks for the last commits up to this position, in place of the first ones above `after`.
+    through: Option<Position>,
 }
 
 pub(super) async fn serve(
     State(shared): State<Arc<Shared>>,
     wanted: Result<Query<Wanted>, QueryRejection>,
 ) -> Result<Json<Value>, Problem> {
-    let Wanted { aggregate, id, after } = wanted?.0;
-    limits::check_text("an aggregate's name", &aggregate, limits::NAME)?;
-    limits::check_text("an entity's id", &id, limits::ID)?;
-    let schemas = shared.app.0.entities.schemas();
-    let known = [|it: &Schema| it.name, |it: &Schema| it.present_name]
-        .iter()
-        .find_map(|name_of| schemas.iter().find(|it| name_of(it) == aggregate));
-    let entity = EntityKey::new(known.map_or(&aggregate, |schema| schema.name), &id);
-    Ok(Json(page(&shared, &entity, after).await?))
+    Ok(Json(page(&shared, wanted?.0).await?))
 }
 
-async fn page(shared: &Shared, entity: &EntityKey, after: Position) -> Result<Value, Error> {
-    let app = &shared.app;
-    let schema = app.0.entities.schemas().into_iter().find(|it| it.name == entity.aggregate());
-    let journal = &app.node().store.journal;
+async fn page(shared: &Shared, wanted: Wanted) -> Result<Value, Error> {
+    let (entity, schema) = shared.entity(&wanted.aggregate, &wanted.id)?;
+    let (node, entity) = (shared.app.node(), &entity);
+    let journal = &*node.store.journal;
     let head = journal.head(entity).await?;
     let last = journal.history(entity, head.position.before()).await?.pop();
     let marker = last.as_ref().and_then(|last| marker_of(&last.commit));
     // A purge that is under way leaves any part of the history.
     let tombstone = last.filter(|last| last.commit.is_tombstone());
-    let after = tombstone.map_or(after, |tombstone| after.max(tombstone.position.before()));
-    let mut history = History::new(app.node(), entity, after);
-    let (mut commits, mut size, mut reached) = (Vec::new(), 0, after);
-    while commits.len() < PAGE_COMMITS
-        && size < PAGE_BYTES
-        && let Some(entry) = history.next().await?
-    {
-        (size, reached) = (size + entry.stored.commit.size(), entry.position());
-        commits.push(commit(&entry, schema.as_ref()));
-    }
+    let floor = tombstone.map_or(Position::START, |tombstone| tombstone.position.before());
+    let after = wanted.after.max(floor);
+    let (entries, has_earlier) = match wanted.through {
+        Some(through) => {
+            let top = through.min(head.position);
+            let earlier = Backwards::new(journal, Source::Entity(entity), floor, top);
+            let (commits, has_more) = earlier.take(PAGE_COMMITS, PAGE_BYTES).await?;
+            (commits.into_iter().rev().map(Entry::read).collect(), has_more)
+        }
+        None => {
+            let has_earlier = after > floor
+                && journal
+                    .history(entity, floor)
+                    .await?
+                    .first()
+                    .is_some_and(|it| it.position <= after);
+            (first_commits(History::new(node, entity, after)).await?, has_earlier)
+        }
+    };
+    let reached = entries.last().map_or(after, |entry| entry.position());
+    let previous = entries.first().map_or(after, |entry| entry.position().before());
+    let mut commits: Vec<_> = entries.iter().map(|entry| commit(entry, schema.as_ref())).collect();
     personal::show(shared, &mut commits).await?;
     let next = (reached < head.position).then_some(reached);
     let mut page = json!({ "version": head.version.to_string(), "commits": commits, "next": next });
+    if has_earlier {
+        page["previous"] = json!(previous);
+    }
+    if schema.is_none() {
+        page["is_unknown"] = json!(true);
+    }
     if let Some(marker) = marker {
         page["marker"] = json!(marker);
     }
     Ok(page)
 }
 
-fn marker_of(commit: &Commit) -> Option<&'static str> {
+async fn first_commits(mut history: History<'_>) -> Result<Vec<Arc<Entry>>, Error> {
+    let (mut entries, mut size) = (Vec::new(), 0);
+    while entries.len() < PAGE_COMMITS
+        && size < PAGE_BYTES
+        && let Some(entry) = history.next().await?
+    {
+        size += entry.stored.commit.size();
+        entries.push(entry);
+    }
+    Ok(entries)
+}
+
+pub(super) fn marker_of(commit: &Commit) -> Option<&'static str> {
     commit.events.last()?.marker_word()
 }
 
@@ -107,7 +129,7 @@ pub(super) fn commit(entry: &Entry, schema: Option<&Schema>) -> Value {
     })
 }
 
-fn transaction(commit: CommitId) -> Option<Value> {
+pub(super) fn transaction(commit: CommitId) -> Option<Value> {
     let TransactionPart { id, index, count } = commit.transaction()?;
     Some(json!({ "id": id.to_string(), "index": index, "count": count }))
 }
@@ -149,30 +171,4 @@ fn value(codec: Codec, bytes: &[u8]) -> Value {
             json!({ "reason": reason, "hex": hex, "size": bytes.len() })
         }
     }
-}
-
-/// The newest commits in the tail, newest first.
-pub(super) async fn recent(State(shared): State<Arc<Shared>>) -> Json<Vec<Value>> {
-    let tail = &shared.app.node().tail;
-    // Positions are not dense, so the place to read from is found by doubling.
-    let last = tail.extent().last.get();
-    let from = (0..u64::BITS)
-        .map(|power| Position::new(last.saturating_sub(1 << power)))
-        .find(|&from| tail.count_above(from) >= RECENT_COMMITS)
-        .unwrap_or_default();
-    let show = |entry: &Arc<Entry>| {
-        let Stored { entity, position, commit, .. } = &entry.stored;
-        let events = commit.events.iter().filter(|event| event.marker_word().is_none());
-        let names: Vec<_> = events.clone().take(NAMES_SHOWN).map(|it| &it.name).collect();
-        json!({
-            "entity": entity,
-            "position": position,
-            "transaction": transaction(commit.id),
-            "time": commit.time,
-            "names": names,
-            "events": events.count(),
-            "marker": marker_of(commit),
-        })
-    };
-    Json(tail.since(from, from).1.iter().rev().take(RECENT_COMMITS).map(show).collect())
 }

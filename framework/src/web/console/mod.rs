@@ -1,12 +1,17 @@
 //! The operations console: one page, and the JSON routes that only it reads.
 
 mod actions;
+mod backwards;
+mod find;
 mod history;
 mod lists;
 mod overview;
 mod page;
 mod personal;
+mod rows;
+mod state;
 mod transaction;
+mod value;
 
 use std::fmt;
 use std::sync::Arc;
@@ -19,11 +24,13 @@ use axum::routing::{get, post};
 
 use self::overview::Samples;
 use crate::app::App;
+use crate::domain::{EntityKey, Invalid, limits};
+use crate::journal::Schema;
 
 /// A page on which operators see an app: its throughput and lag, its shards, dead letters, timers
-/// and bookmarks, and any entity's history.
+/// and bookmarks, and any entity's state and history, and any view's rows.
 ///
-/// It shows every stored event to whoever can reach it, and checks nobody's identity: put it
+/// It shows every stored event, state and row to whoever can reach it, and checks nobody's identity: put it
 /// behind the host's own authentication.
 ///
 /// ```
@@ -47,6 +54,26 @@ struct Shared {
     has_actions: bool,
     opens_values: bool,
     samples: Samples,
+    /// Held while a rebuild is asked for, so that of two at once the second sees the first.
+    starting_rebuild: tokio::sync::Mutex<()>,
+}
+
+impl Shared {
+    /// The aggregate that is stored under this name, or else has been renamed to it.
+    fn schema(&self, name: &str) -> Option<Schema> {
+        let schemas = self.app.0.entities.schemas();
+        let stored = schemas.iter().find(|it| it.name == name);
+        stored.or_else(|| schemas.iter().find(|it| it.present_name == name)).copied()
+    }
+
+    /// The entity that an operator has named. The store may have it although the program has no
+    /// such aggregate.
+    fn entity(&self, aggregate: &str, id: &str) -> Result<(EntityKey, Option<Schema>), Invalid> {
+        limits::check_text("an aggregate's name", aggregate, limits::NAME)?;
+        limits::check_text("an entity's id", id, limits::ID)?;
+        let schema = self.schema(aggregate);
+        Ok((EntityKey::new(schema.map_or(aggregate, |it| it.name), id), schema))
+    }
 }
 
 impl Console {
@@ -55,7 +82,7 @@ impl Console {
         Self { app, has_actions: false, opens_values: false }
     }
 
-    /// Lets its users pause, resume and rebuild, retry or discard dead letters, and erase subjects
+    /// Lets its users pause and resume, start and cancel rebuilds, retry or discard dead letters, and erase subjects
     /// if the app has a master key. A request from a page of another origin is refused.
     pub fn with_actions(self) -> Self {
         Self { has_actions: true, ..self }
@@ -70,8 +97,8 @@ impl Console {
     /// it stops or the router is dropped.
     pub fn router<S>(self) -> Router<S> {
         let Self { app, has_actions, opens_values } = self;
-        let shared =
-            Arc::new(Shared { app, has_actions, opens_values, samples: Samples::default() });
+        let (samples, starting_rebuild) = Default::default();
+        let shared = Arc::new(Shared { app, has_actions, opens_values, samples, starting_rebuild });
         shared.app.node().tasks.spawn(overview::sample(Arc::downgrade(&shared)));
         Router::new()
             .route("/", get(page::serve))
@@ -79,7 +106,10 @@ impl Console {
             .route("/api/letters", get(lists::letters))
             .route("/api/timers", get(lists::timers))
             .route("/api/bookmarks", get(lists::bookmarks))
-            .route("/api/recent", get(history::recent))
+            .route("/api/recent", get(find::recent))
+            .route("/api/find", get(find::serve))
+            .route("/api/state", get(state::serve))
+            .route("/api/rows", get(rows::serve))
             .route("/api/history", get(history::serve))
             .route("/api/transaction", get(transaction::serve))
             .route("/api/actions", post(actions::serve))
@@ -107,5 +137,5 @@ impl fmt::Debug for Console {
 }
 
 #[cfg(doctest)]
-#[doc = include_str!("../../../../docs/operations.md")]
+#[doc = include_str!("../../../../docs/console.md")]
 struct Manual;

@@ -1,6 +1,6 @@
 //! The app's status now, and samples of its recent past.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
@@ -63,19 +63,25 @@ pub(super) struct Overview {
     /// By the app's clock.
     now: Timestamp,
     aggregates: Vec<&'static str>,
+    /// The names of the program's events, to search by.
+    events: BTreeSet<&'static str>,
+    /// What each view's keys are made of.
+    keys: BTreeMap<&'static str, String>,
     status: Status,
     samples: VecDeque<Sample>,
 }
 
 pub(super) async fn serve(State(shared): State<Arc<Shared>>) -> Json<Overview> {
     let Shared { app, has_actions, samples, .. } = &*shared;
-    let status = app.status().await;
+    let (status, schemas) = (app.status().await, app.0.entities.schemas());
     Json(Overview {
         has_actions: *has_actions,
         can_erase: *has_actions && app.0.entities.keyring().is_some(),
         has_stopped: app.node().tasks.stopped.is_cancelled(),
         now: app.node().settings.clock.now(),
-        aggregates: app.0.entities.schemas().iter().map(|schema| schema.name).collect(),
+        aggregates: schemas.iter().map(|schema| schema.name).collect(),
+        events: schemas.iter().flat_map(|schema| schema.kinds).map(|kind| kind.name).collect(),
+        keys: app.0.views.iter().map(|view| (view.name(), view.key_outline())).collect(),
         status,
         samples: samples.0.lock().clone(),
     })

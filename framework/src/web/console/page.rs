@@ -12,7 +12,10 @@ const SCRIPT: &str = concat!(
     include_str!("page/overview.js"),
     include_str!("page/lists.js"),
     include_str!("page/history.js"),
+    include_str!("page/find.js"),
+    include_str!("page/rows.js"),
     include_str!("page/erase.js"),
+    include_str!("page/actions.js"),
     include_str!("page/main.js"),
 );
 

@@ -1,9 +1,9 @@
-//! Personal values in the commits that the console shows.
+//! Personal values in the commits, states and rows that the console shows.
 //!
 //! A placeholder is a bare word in angle brackets. That is no JSON, so no stored text can pass for one.
 
 use foldhash::HashMap;
-use futures::future::try_join_all;
+use futures::future::{BoxFuture, try_join_all};
 use serde_json::Value;
 
 use super::Shared;
@@ -14,7 +14,22 @@ use crate::personal::PersonalData;
 
 /// Replaces the sealed values in what [`commit`](super::history::commit) has given.
 pub(super) async fn show(shared: &Shared, commits: &mut [Value]) -> Result<(), Error> {
-    let mut texts: Vec<_> = commits.iter_mut().flat_map(stored_values).collect();
+    replace(shared, commits.iter_mut().flat_map(stored_values).collect()).await
+}
+
+/// The same in what [`value::show`](super::value::show) has given.
+pub(super) fn show_values<'a>(
+    shared: &'a Shared,
+    values: impl IntoIterator<Item = &'a mut Value>,
+) -> BoxFuture<'a, Result<(), Error>> {
+    let texts = values.into_iter().filter_map(|value| match value.get_mut("json") {
+        Some(Value::String(json)) => Some(json),
+        _ => None,
+    });
+    Box::pin(replace(shared, texts.collect()))
+}
+
+async fn replace(shared: &Shared, mut texts: Vec<&mut String>) -> Result<(), Error> {
     let mut opened = HashMap::default();
     if shared.opens_values && shared.app.0.entities.keyring().is_some() {
         let mut values = Vec::new();

@@ -6,7 +6,6 @@ use evenfold::{Aggregate, Clock, Context, Decide, Decision, Event, Evolve, Times
 use evenfold::{emit, reply};
 use evenfold_tests::bank::Note;
 use evenfold_tests::on_every_store;
-use evenfold_tests::stores::Site;
 use serde::{Deserialize, Serialize};
 
 use super::*;

@@ -60,6 +60,30 @@ async fn values_are_opened_only_if_the_host_allows_it() {
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn states_and_rows_hide_their_values_as_events_do() {
+    let ops = open_club(private_store().await).await;
+    ops.app.entity::<Member>("ada").send(rename("Ada")).await.unwrap();
+    let show_the_name_as = |client: &Client, name: &str| {
+        for (route, path) in [
+            ("state?aggregate=member&id=ada", "/state/json"),
+            ("state?aggregate=member&id=ada&version=1", "/state/json"),
+            ("rows?view=card&key=ada", "/items/0/value/json"),
+            ("rows?view=card", "/items/0/value/json"),
+        ] {
+            let answer = client.get(&format!("/ops/api/{route}")).ok();
+            let json = answer.pointer(path).unwrap().as_str().unwrap();
+            assert!(json.starts_with(&format!(r#"{{"name":{name},"#)), "{route}: {json}");
+        }
+    };
+    let open = Console::new(ops.app.clone()).with_personal_values().router();
+    let open = listen(Router::new().nest("/ops", open)).await;
+    show_the_name_as(&ops.client, "<sealed>");
+    show_the_name_as(&open, r#""Ada""#);
+    ops.act(erase("ada", "ada"));
+    show_the_name_as(&open, "<erased>");
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn a_value_whose_key_is_lost_is_not_called_erased_and_hides_no_other() {
     let store = Store::memory();
     let ops = open_club(store.clone()).await;

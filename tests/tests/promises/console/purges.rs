@@ -4,7 +4,6 @@ use evenfold::testing::conformance::sample_tombstone;
 use evenfold::{Context, Decide, Decision, EntityKey, reply};
 use evenfold_tests::on_every_store;
 use evenfold_tests::smallbank::transfer;
-use evenfold_tests::stores::Site;
 
 use super::*;
 
@@ -22,8 +21,7 @@ impl Decide<Close> for Account {
 }
 
 async fn open(site: &Site) -> Operated {
-    let app = App::builder().aggregate::<Account>().timeout(Duration::from_secs(100));
-    Operated::serve(app.open(site.location()).await.unwrap()).await
+    Operated::open_at(App::builder().aggregate::<Account>(), site).await
 }
 
 fn history(ops: &Operated, id: &str) -> Value {
@@ -40,7 +38,16 @@ async fn closed_and_purged_entities_are_shown_as_such(site: Site) {
     assert_eq!([&closed["marker"], &event["marker"]], ["closed"; 2]);
     assert_eq!([&event["is_dropped"], &event["unreadable"]], [&json!(false), &Value::Null]);
 
+    let states =
+        ["", "&version=1"].map(|at| format!("/ops/api/state?aggregate=account&id=gone{at}"));
+    for state in &states {
+        assert_eq!(ops.client.get(state).ok()["state"]["json"], r#"{"balance":0}"#);
+    }
+
     ops.app.purge::<Account>("gone").await.unwrap();
+    for state in &states {
+        ops.client.get(state).is(410, "purged", "its history is gone");
+    }
     let (purged, kept) = (history(&ops, "gone"), history(&ops, "kept"));
     assert_eq!([&purged["marker"], &purged["commits"][0]["events"][0]["marker"]], ["purged"; 2]);
     assert_eq!((length(&purged["commits"]), &kept["marker"]), (1, &Value::Null));
@@ -63,4 +70,5 @@ async fn what_an_unfinished_purge_has_left_is_not_shown() {
     store.journal.append(&[sample_tombstone(&entity, head)]).await;
     let page = history(&ops, "gone");
     assert_eq!((length(&page["commits"]), &page["marker"]), (1, &json!("purged")));
+    assert_eq!(history(&ops, "gone&through=7fffffffffffffff"), page);
 }

@@ -33,7 +33,7 @@ function patch(parent, ...children) {
     const isSame = old.nodeName === node.nodeName && old.dataset?.request === node.dataset?.request;
     if (!isSame || node instanceof Text) return old.replaceWith(node);
     for (const name of old.getAttributeNames()) if (!node.hasAttribute(name)) old.removeAttribute(name);
-    for (const { name, value } of node.attributes) old.setAttribute(name, value);
+    for (const { name, value } of node.attributes) if (old.getAttribute(name) !== value) old.setAttribute(name, value);
     patch(old, [...node.childNodes]);
   });
 }
@@ -45,7 +45,19 @@ const badge = (tone, text) => h(`span.badge.${tone}`, text);
 
 const empty = (title, hint) => h("div.card.empty", h("strong", title), h("p", hint));
 
-const heading = (title, aside) => h("div.heading", h("h2", title), aside && h("p", aside));
+const heading = (title, aside, buttons) =>
+  h("div.heading", h("h2", title), aside && h("p", aside), buttons && h("div.actions", buttons));
+
+const callout = (tone, title, text) => text && h(`div.callout.${tone}`, h("strong", title), h("p", stored(text)));
+
+const refreshButton = (label) => h("button", { type: "button", "data-refresh": "" }, label);
+
+/** What stands in for an answer that has not come, or is a problem. */
+const waiting = (answer) => callout("bad", "This cannot be shown", answer?.problem) || h("p.note.loading", "Loading…");
+
+/** Makes `render`, which takes a route's value, wait for that. An earlier value outlasts a problem. */
+const answered = (render) => (overview, answer, query) =>
+  [(!answer || (answer.problem && !outage)) && waiting(answer), answer?.value && render(overview, answer.value, query)];
 
 /** On a narrow screen each cell shows its column's name. A name may end in classes. */
 function table(columns, rows) {
@@ -54,10 +66,6 @@ function table(columns, rows) {
   const row = (cells) => h("tr", cells.map((it, at) => cell("td", at, { "data-name": parts[at][0] }, h("div", it))));
   return h("table", h("thead", h("tr", parts.map(([name], at) => cell("th", at, name)))), h("tbody", rows.map(row)));
 }
-
-/** A button that sends `request` to the actions route, after asking `question` if there is one. */
-const action = (label, request, question) =>
-  h("button", { type: "button", "data-request": JSON.stringify(request), "data-question": question }, label);
 
 /** The address of an entity's history, from the commit at `position` if one is given. */
 function historyAddress({ aggregate, id }, position) {

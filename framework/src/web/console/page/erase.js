@@ -19,7 +19,8 @@ eraser.addEventListener("submit", async (event) => {
   eraser.erase.disabled = true;
   tellErasure("quiet", "Erasing", stored(subject));
   const body = JSON.stringify({ action: "erase", subject, confirmation });
-  const { problem, status } = await ask("actions", { method: "POST", headers: { "content-type": "application/json" }, body });
+  const { problem, status } = await post(body);
+  if (problem && status < 500) return tellErasure("bad", "The erasure was refused", stored(subject), ": ", stored(problem));
   if (problem) return tellErasure("bad", "The erasure may not have happened", stored(subject), ": ", stored(problem));
   if (status === 202) return tellErasure("warn", "The erasure is still under way", "Erase ", stored(subject), " again to see it end.");
   tellErasure("good", "Erased", "No value about ", stored(subject), " opens any more.");

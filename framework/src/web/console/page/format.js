@@ -28,14 +28,14 @@ function positionText(position) {
 }
 
 /** JSON is laid out token by token and never parsed, which would round its large numbers. */
-function jsonText(json) {
-  const [ONE_LINE, MOST_TOKENS, DEEPEST] = [100, 5000, 20];
+function jsonText(json, isFlat) {
+  const [ONE_LINE, MOST_TOKENS, DEEPEST] = [innerWidth > 640 ? 100 : 28, 5000, 20];
   // Marks that reorder text would hide what is stored, and their escapes mean the same in JSON.
   json = json.replace(/[\u202a-\u202e\u2066-\u2069]/g, (mark) => `\\u${mark.charCodeAt(0).toString(16)}`);
-  const tokens = json.match(/"[^"\\]*(?:\\.[^"\\]*)*"|\{\}|\[\]|[{}[\],:]|[^\s"{}[\],:]+/g);
+  const tokens = json.match(/"[^"\\]*(?:\\.[^"\\]*)*"|\{\}|\[\]|[{}[\],:]|[^\s"{}[\],:]+/g) ?? [];
   if (tokens.length > MOST_TOKENS) return h("pre", json);
   let depth = 0;
-  const gap = () => (json.length <= ONE_LINE ? " " : `\n${"  ".repeat(Math.min(depth, DEEPEST))}`);
+  const gap = () => (isFlat || json.length <= ONE_LINE ? " " : `\n${"  ".repeat(Math.min(depth, DEEPEST))}`);
   return h("pre", tokens.map((token, at) => {
     if (token === "{" || token === "[") return depth++, token + gap();
     if (token === "}" || token === "]") return depth--, gap() + token;
@@ -53,4 +53,13 @@ function storedValue({ json, reason, hex, size }) {
     h("p.note", `${part}${counted(size, "byte")}, not decoded: `, stored(reason)),
     size > 0 && h("pre", hex.replace(/..(?!$)/g, "$& ")),
   ];
+}
+
+const bytes = (size) =>
+  size < 1024 ? counted(size, "byte") : size < 2 ** 20 ? `${whole(size / 1024)} KiB` : `${(size / 2 ** 20).toFixed(1)} MiB`;
+
+/** A state or a row. */
+function shownValue({ json, size, is_cut, problem }, isFlat) {
+  if (problem) return callout("bad", "This cannot be shown", problem);
+  return [is_cut && h("p.note.cut", `Only the start is shown, of ${bytes(size)} in all.`), jsonText(json, isFlat)];
 }

@@ -7,6 +7,8 @@ function listing({ items, is_cut }, { title, noun, which, hint, columns, row }) 
   return [heading(title, size), h("div.card.list", table(columns, items.map(row)))];
 }
 
+const listPage = (render, route) => ({ render: answered(render), polled: [route], isList: true });
+
 const when = (time, now) => [h("div", relative(time, now)), h("small", moment(time))];
 
 function lettersTab({ now, has_actions }, letters) {
@@ -44,15 +46,3 @@ const bookmarksTab = ({ status }, bookmarks) => listing(bookmarks, {
     position >= status.end ? badge("good", "At the end") : badge("quiet", "Has later commits"),
   ],
 });
-
-function recentTab({ now }, commits) {
-  if (commits.length === 0) return empty("No commits since the app opened", "Name an entity to see its history.");
-  const events = ({ names, events, marker }) => events === 0 ? !marker && h("small", "no events") :
-    [stored(names.join(", ")), events > names.length && h("small", ` and ${whole(events - names.length)} more`)];
-  const row = (it) => [entityLink(it.entity, it.position), [events(it), it.marker && [" ", markerBadge(it.marker)], it.transaction && h("div", h("small", transactionLink(it)))],
-    positionText(it.position), relative(it.time, now)];
-  return [
-    heading("Recent commits", `The newest ${commits.length}`),
-    h("div.card.list", table(["Entity", "Events", "Position", "Decided.number"], commits.map(row))),
-  ];
-}

@@ -1,118 +1,148 @@
-// Addresses, polling and actions. The fragment names the tab, as in `#history?aggregate=a&id=1`.
+// Addresses and polling. The fragment names the tab, as in `#history?aggregate=a&id=1`.
 
-const [POLL_MS, PATIENCE_MS] = [1000, 60_000];
+const [POLL_MS, SILENCE_MS, PATIENCE_MS] = [1000, 4000, 60_000];
 /** Wherever the host has put the page, its routes are below it. */
 const API = `${location.origin}${location.pathname.replace(/\/$/, "")}/api/`;
+/** `page` gives what an address shows: its `render`, and the routes whose answers that takes. */
 const TABS = {
-  overview: { label: "Overview", render: overviewTab },
-  letters: { label: "Dead letters", render: lettersTab, route: "letters" },
-  timers: { label: "Timers", render: timersTab, route: "timers" },
-  bookmarks: { label: "Bookmarks", render: bookmarksTab, route: "bookmarks" },
-  history: { label: "History", render: recentTab, route: "recent" },
-  erase: { label: "Erase", render: eraseTab, isShown: () => overview?.can_erase },
+  overview: { label: "Overview", page: () => ({ render: overviewTab }) },
+  history: { label: "Entities", page: entitiesPage },
+  rows: { label: "Views", page: viewsPage },
+  letters: { label: "Dead letters", page: () => listPage(lettersTab, "letters") },
+  timers: { label: "Timers", page: () => listPage(timersTab, "timers") },
+  bookmarks: { label: "Bookmarks", page: () => listPage(bookmarksTab, "bookmarks") },
+  erase: { label: "Erase", page: () => ({ render: eraseTab }), isShown: () => overview?.can_erase },
 };
 /** Polls between two readings of a route, other than the overview. */
 const POLLS_PER_READING = 3;
 
 const part = (id) => document.getElementById(id);
-const finder = part("finder");
 /** The latest answer of each route in use: `{ value }` or `{ problem }`. */
 const answers = new Map();
-let overview, outage, refusal, drawn;
+/** When each route that has not answered yet was asked. */
+const reading = new Map();
+let overview, outage, drawn;
+/** Whether the mouse has come to rest on a list, which then stands still. */
+let isPointing = false;
 
+/** Routes in `polled` are read again and again, and those in `once` until they have answered. */
 function place() {
   const [, wanted, rest] = location.hash.match(/^#?([^?]*)\??(.*)$/);
   const [name, query] = [Object.hasOwn(TABS, wanted) ? wanted : "overview", new URLSearchParams(rest)];
-  const ofEntity = name === "history" && query.has("id") && { render: historyTab, route: `history?${query}` };
-  const ofTransaction = name === "history" && query.has("position") && { render: transactionTab, route: `transaction?${query}` };
-  return { name, query, ...TABS[name], ...ofEntity, ...ofTransaction };
+  return { name, query, polled: [], once: [], ...TABS[name].page(query) };
 }
 
+/** Gives a `value`, or a `problem`. The `status` is there only if the app itself has answered. */
 async function ask(route, options) {
   try {
     const response = await fetch(API + route, { signal: AbortSignal.timeout(PATIENCE_MS), ...options });
+    const { ok, status } = response;
     const isJson = response.headers.get("content-type")?.includes("json");
     const body = await (isJson ? response.json() : response.text());
-    if (response.ok && (isJson || body === "")) return { value: body, status: response.status };
+    if (ok && (isJson || body === "")) return { value: body, status };
     // A proxy's own page says only that it could not reach the app.
-    if (!isJson && response.status >= 502) return { problem: `The app does not answer (${response.status}).` };
+    if (!isJson && status >= 502) return { problem: `The app does not answer (${status}).` };
     const said = isJson ? body.message : body.slice(0, 300);
-    return { problem: `${said || response.statusText} (${response.status})` };
+    return { problem: `${said || response.statusText} (${status})`, status };
   } catch {
     return { problem: "The app does not answer." };
   }
 }
 
-function draw() {
-  const { name, query, render, route } = place();
-  const [answer, letters] = [answers.get(route), answers.get("letters")?.value];
-  const parked = letters?.items.length > 0 && h("span.count", `${letters.items.length}${letters.is_cut ? "+" : ""}`);
+function drawFrame(name) {
+  const letters = answers.get("letters")?.value;
+  const halted = overview ? [...overview.status.views, ...overview.status.handlers].filter(isHalted) : [];
+  const marks = {
+    overview: halted.length > 0 && h("span.count", { title: halted.map((it) => it.name).join(", ") }, `${halted.length} halted`),
+    letters: letters?.items.length > 0 && h("span.count", `${letters.items.length}${letters.is_cut ? "+" : ""}`),
+  };
   patch(part("tabs"), Object.entries(TABS).map(([tab, { label, isShown = () => true }]) => isShown() &&
-    h("a", { href: `#${tab}`, "aria-current": tab === name && "page" }, label, tab === "letters" && parked)));
-  patch(part("mode"),
-    overview?.has_actions === false && badge("quiet", "Read-only"),
-    outage ? badge("bad", "Offline") : overview && (overview.has_stopped ? badge("bad", "Stopped") : badge("good", "Live")));
-  const notice = (title, text) => text && h("div.callout.bad", h("strong", title), h("p", stored(text)));
+    h("a", { href: `#${tab}`, "aria-current": tab === name && "page" }, label, marks[tab])));
+
+  // A hung app keeps its connections open, so only the time tells.
+  const waited = performance.now() - (reading.get("overview") ?? Infinity);
+  const silence = waited > SILENCE_MS && `The app has not answered for ${span(1e3 * Math.floor(waited / 1e3))}.`;
+  const [tone, mode] = outage ? ["bad", "Offline"] : silence ? ["warn", "Not answering"] :
+    overview?.has_stopped ? ["bad", "Stopped"] : ["good", overview && "Live"];
+  patch(part("mode"), overview?.has_actions === false && badge("quiet", "Read-only"), mode && badge(tone, mode));
   patch(part("notices"),
-    notice("What is shown may be out of date", outage), notice("The action failed", refusal),
-    notice("A failure has stopped the app", overview?.status.failure),
-    !outage && notice("This cannot be shown", answer?.problem));
-  finder.hidden = name !== "history";
-  eraser.hidden = name !== "erase" || !overview?.can_erase;
-  patch(part("aggregates"), overview?.aggregates.map((value) => h("option", { value })));
-  if (overview?.aggregates.length === 1 && document.activeElement !== finder.aggregate) {
-    finder.aggregate.value ||= overview.aggregates[0];
-  }
-  // A history can be long, and does not change with the overview.
-  if (route?.includes("?") && answer && answer === drawn) return;
-  drawn = overview && answer;
-  patch(part("content"), overview && (!route || answer?.value) && render(overview, answer?.value, query));
+    callout(tone, "What is shown may be out of date", outage || silence), actionNotice(),
+    callout("bad", "A failure has stopped the app", overview?.status.failure));
 }
 
-const reading = new Set();
+function draw() {
+  const { name, query, render, polled, once, isLong, isList } = place();
+  drawFrame(name);
+  showFinder(name === "history" && !query.has("id") && !query.has("position") && !query.has("row"));
+  eraser.hidden = name !== "erase" || !overview?.can_erase;
+  const given = [...polled, ...once].map((route) => answers.get(route));
+  const isDrawn = drawn?.length === given.length && drawn.every((answer, at) => answer === given[at]);
+  part("content").classList.toggle("held", Boolean(isList && isPointing && drawn));
+  // A history can be long, and does not change with the overview.
+  if ((isLong && isDrawn) || (isList && isPointing && drawn)) return;
+  drawn = overview && given;
+  patch(part("content"), overview && render(overview, ...given, query));
+}
 
 /** Reads a route unless that is under way, so that a slow store delays only what needs it. */
 async function read(route) {
-  if (!route || reading.has(route)) return;
-  reading.add(route);
+  if (reading.has(route)) return;
+  reading.set(route, performance.now());
   const answer = await ask(route);
   reading.delete(route);
   if (route === "overview") {
     [overview, outage] = [answer.value ?? overview, answer.problem];
   } else {
     answers.set(route, { value: answers.get(route)?.value, ...answer });
+    // One answer can call for another, as a history does for its state.
+    const { once, isStale } = place();
+    once.filter((other) => other !== route && (!answers.has(other) || isStale?.())).forEach(read);
   }
   draw();
 }
 
-const readAll = () => ["overview", "letters", place().route].forEach(read);
+function readAll() {
+  const { polled, once } = place();
+  const isWanted = (route) => !(answers.get(route)?.status < 500);
+  ["overview", "letters", ...polled, ...once.filter(isWanted)].forEach(read);
+}
 
 function arrive() {
-  const { query } = place();
-  for (const route of answers.keys()) if (route.includes("?")) answers.delete(route);
-  if (query.has("id")) [finder.aggregate.value, finder.entity.value] = [query.get("aggregate"), query.get("id")];
-  refusal = null;
+  const { query, polled } = place();
+  for (const route of answers.keys()) if (route !== "letters" && !polled.includes(route)) answers.delete(route);
+  fillFinder(query);
+  [drawn, isPointing, lastAction] = [null, false, null];
   scrollTo(0, 0);
   draw();
   readAll();
 }
 
-finder.addEventListener("submit", (event) => {
-  event.preventDefault();
-  location.hash = historyAddress({ aggregate: finder.aggregate.value.trim(), id: finder.entity.value });
-});
+/** Goes to an address, and reads it again if the page is there already. */
+function go(address) {
+  if (new URL(address, location).hash === location.hash) arrive();
+  else location.hash = address;
+}
 
-document.addEventListener("click", async ({ target }) => {
-  const { request, question } = target.closest("button")?.dataset ?? {};
-  if (!request || (question && !confirm(question))) return;
-  const headers = { "content-type": "application/json" };
-  refusal = (await ask("actions", { method: "POST", headers, body: request })).problem;
-  readAll();
+// A form with an address adds its fields to that.
+document.addEventListener("submit", (event) => {
+  const { address } = event.target.dataset;
+  if (!address) return;
+  event.preventDefault();
+  go(`${address}&${new URLSearchParams(new FormData(event.target))}`);
 });
+document.addEventListener("click", ({ target }) => target.closest("[data-refresh]") && arrive());
+document.addEventListener("pointermove", ({ target, pointerType, movementX, movementY }) => {
+  // A browser also reports a pointer under which the page has moved.
+  if (movementX || movementY) isPointing = pointerType === "mouse" && target.closest?.("#content .list") != null;
+});
+document.documentElement.addEventListener("pointerleave", () => (isPointing = false));
 
 let polls = 0;
 setInterval(() => {
-  if (!document.hidden) ++polls % POLLS_PER_READING === 0 ? readAll() : read("overview");
+  if (document.hidden) return;
+  ++polls % POLLS_PER_READING === 0 ? readAll() : read("overview");
+  drawFrame(place().name);
 }, POLL_MS);
+document.addEventListener("visibilitychange", () => document.hidden || readAll());
 addEventListener("hashchange", arrive);
 arrive();

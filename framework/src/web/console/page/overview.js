@@ -7,10 +7,21 @@ const stateOf = ({ state }) => (typeof state === "string" ? state : Object.keys(
 const slicesOf = ({ slices }) => `${slices.start}–${slices.end - 1}`;
 const stateBadge = (state) => badge(TONES[state] ?? "quiet", state);
 
+const shardsOf = ({ shards, rebuild }) => [...shards, ...(rebuild?.shards ?? [])];
+const isHalted = (processor) => shardsOf(processor).some((shard) => stateOf(shard) === "Halted");
+const pendingText = ({ pending, counting }) =>
+  counting ? h("span", { title: "Still being counted" }, `${whole(pending)}+`) : whole(pending);
+
+function worstState(processor) {
+  const states = [...shardsOf(processor).map(stateOf), processor.stuck.length > 0 && "Stuck"];
+  const worst = Object.keys(TONES).find((state) => states.includes(state));
+  return worst ? stateBadge(worst) : badge("quiet", "Removed");
+}
+
 function shardTable(shards) {
   const row = (shard) => [
     slicesOf(shard), stateBadge(stateOf(shard)), positionText(shard.checkpoint),
-    span(millis(shard.lag)), whole(shard.pending),
+    span(millis(shard.lag)), pendingText(shard),
   ];
   return h("div.shards", table(["Slices", "State", "Checkpoint", "Lag.number", "Pending.number"], shards.map(row)));
 }
@@ -55,29 +66,35 @@ const brokenTimers = ({ broken_timers: timers }, now) => timers.length > 0 && [
     ])),
 ];
 
-function rebuilding({ progress, shards }) {
+function rebuilding(name, { progress, shards, can_cancel }, hasActions) {
+  const label = can_cancel ? "Rebuilding" : "Building";
   return [
-    h("div.rebuild", h("strong", "Rebuilding"), h("progress", { value: progress, "aria-label": "Rebuilding" }),
-      `${Math.floor(progress * 100)}%`),
+    h("div.rebuild", h("strong", label), h("progress", { value: progress, "aria-label": label }),
+      `${Math.floor(progress * 100)}%`,
+      hasActions && can_cancel &&
+        action("Cancel", { action: "cancel_rebuild", name }, `Throw away the new rows of ${name}? The present ones stay.`)),
     shards.map(trouble), shardTable(shards),
   ];
 }
 
-function processor(kind, { name, shards, rebuild, stuck }, hasActions) {
-  const states = new Set([...shards, ...(rebuild?.shards ?? [])].map(stateOf));
-  if (stuck.length > 0) states.add("Stuck");
-  const worst = Object.keys(TONES).find((state) => states.has(state));
-  const ask = (label, question) => action(label, { action: `${label.toLowerCase()}_${kind}`, name }, question);
+const rebuildEnd = ({ time, finished }, now) => h("p.ended",
+  finished ? badge("good", "Rebuild finished") : badge("quiet", "Rebuild cancelled"), h("small", { title: time }, relative(time, now)));
+
+function processor(kind, status, { has_actions, now }) {
+  const { name, shards, rebuild, last_rebuild, stuck } = status;
+  const has = (...states) => shardsOf(status).some((shard) => states.includes(stateOf(shard)));
+  const ask = (label) => action(label, { action: `${label.toLowerCase()}_${kind}`, name });
   // A view's first rows are built by the shards that serve it.
-  const isFirstBuild = rebuild?.shards.every((it, at) => it.checkpoint === shards[at]?.checkpoint);
-  return h("section.card.processor",
-    h("header", h("h3", name), worst ? stateBadge(worst) : badge("quiet", "Removed"),
-      hasActions && h("div.actions",
-        ["Running", "Retrying", "Elsewhere"].some((state) => states.has(state)) && ask("Pause"),
-        ["Paused", "Halted", "Elsewhere"].some((state) => states.has(state)) && ask("Resume"),
-        kind === "view" && ask("Rebuild", `Fold the whole journal into new rows for ${name}?`))),
+  const isFirstBuild = rebuild && !rebuild.can_cancel;
+  return h("section.card.processor", { "data-name": name },
+    h("header", h("h3", kind === "view" ? h("a.entity", { href: rowsAddress({ view: name }) }, name) : name), worstState(status),
+      has_actions && h("div.actions",
+        has("Running", "Retrying", "Elsewhere") && ask("Pause"),
+        has("Paused", "Halted", "Elsewhere") && ask("Resume"),
+        kind === "view" && !rebuild &&
+          action("Rebuild", { action: "start_rebuild", name }, `Fold the whole journal into new rows for ${name}?`))),
     shards.length > 0 && !isFirstBuild && [shards.map(trouble), shardTable(shards)],
-    stuckDeliveries(stuck), rebuild && rebuilding(rebuild));
+    stuckDeliveries(stuck), rebuild ? rebuilding(name, rebuild, has_actions) : last_rebuild && rebuildEnd(last_rebuild, now));
 }
 
 function overviewTab({ status, samples, has_actions, now }) {
@@ -86,7 +103,7 @@ function overviewTab({ status, samples, has_actions, now }) {
   const lag = (name, tone, field) => ({ name, tone, points: samples.map((it) => [it.at, it[field]]) });
   const figure = (name, value) => h("div.card", h("dt", name), h("dd", value));
   const group = (title, kind, all) => all.length > 0 &&
-    [heading(title), h("div.processors", all.map((one) => processor(kind, one, has_actions)))];
+    [heading(title), h("div.processors", all.map((one) => processor(kind, one, { has_actions, now })))];
   return [
     h("dl.figures",
       figure("Commits seen", whole(status.commits)),

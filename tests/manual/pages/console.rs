@@ -1,0 +1,7 @@
+mod mounted {
+    // block 1
+}
+
+mod guarded {
+    // block 2
+}
