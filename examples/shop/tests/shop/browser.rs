@@ -1,5 +1,6 @@
 //! The pages, in a real browser. `.ci/browser` runs this.
 
+mod console;
 mod erasing;
 mod page_input;
 mod page_outages;

@@ -89,6 +89,20 @@ impl Browser {
         self.call(&format!("{}/click", self.element(selector)), json!({}));
     }
 
+    /// Clicks a button that asks a question, and agrees.
+    pub fn click_and_confirm(&self, selector: &str) {
+        self.click(selector);
+        self.call("alert/accept", json!({}));
+    }
+
+    /// Moves the mouse onto an element.
+    pub fn point_at(&self, selector: &str) {
+        let found = self.call("element", json!({"using": "css selector", "value": selector}));
+        let to = |x: i8| json!({"type": "pointerMove", "origin": found, "x": x, "y": 0});
+        let mouse = json!({"type": "pointer", "id": "mouse", "actions": [to(2), to(0)]});
+        self.call("actions", json!({"actions": [mouse]}));
+    }
+
     /// Replaces what a field holds, by typing.
     pub fn fill(&self, selector: &str, text: &str) {
         let field = self.element(selector);
