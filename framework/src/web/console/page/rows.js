@@ -24,8 +24,9 @@ function keyForm({ keys }, query) {
   // A view with a single row has no key to ask for.
   return Object.hasOwn(keys, view) && keys[view] !== "()" &&
     h("form.card.ask", { "data-address": rowsAddress({ view }), "data-request": String(query) },
-      h("label", "Key: ", h("code", keys[view]), /[,{]/.test(keys[view]) && ", as a JSON array",
-        h("input", { name: "key", value: query.get("key"), autocomplete: "off", autocapitalize: "off", spellcheck: "false" })),
+      h("label", "Key: ", h("code", keys[view]),
+        h("input", { name: "key", value: query.get("key"), placeholder: keys[view].includes(",") && "Several parts go in a JSON array",
+          autocomplete: "off", autocapitalize: "off", spellcheck: "false" })),
       h("button.primary", "Show row"));
 }
 
