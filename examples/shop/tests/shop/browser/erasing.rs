@@ -27,11 +27,12 @@ async fn a_subject_is_erased_once_it_has_been_typed_twice() {
     let (browser, history) = (Browser::start(), "#history?aggregate=member&id=ada");
 
     browser.open_tab(&format!("{url}/plain{history}"));
-    browser.shows("pre .badge", &["sealed"]);
+    // In the state, and in the event.
+    browser.shows("pre .badge", &["sealed"; 2]);
     browser.shows("[href='#erase'], #eraser", &[]);
 
     browser.open_tab(&format!("{url}/all{history}"));
-    browser.shows("pre .string, #injected", &[&format!("{MARKUP:?}")]);
+    browser.shows("pre .string, #injected", &[format!("{MARKUP:?}").as_str(); 2]);
     browser.click("[href='#erase']");
     browser.shows("#eraser h2", &["Erase a subject"]);
     browser.fill("[name=subject]", "ada");
@@ -42,6 +43,6 @@ async fn a_subject_is_erased_once_it_has_been_typed_twice() {
     browser.shows("#erasure strong", &["Erased"]);
 
     browser.open_tab(&format!("{url}/all{history}"));
-    browser.shows("pre .badge, pre .string", &["erased"]);
+    browser.shows("pre .badge, pre .string", &["erased"; 2]);
     assert_eq!(browser.errors(), json!([]));
 }
