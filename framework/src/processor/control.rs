@@ -1,37 +1,19 @@
-//! A set of shards: starting, pausing and stopping them, and waiting for their checkpoints.
+//! A set of shards: pausing and stopping them, and waiting for their checkpoints.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Instant;
 
 use parking_lot::Mutex;
-use ractor::ActorCell;
-use tokio::sync::watch;
+use tokio::sync::{Notify, watch};
 
+use super::ShardState;
 use super::backlog::Backlog;
 use super::lazy::LazyCheckpoints;
-use super::leases::Leases;
-use super::{ShardState, SinkError, Sinks, shard};
 use crate::base::{Error, Failure};
 use crate::domain::{Position, Slices};
-use crate::journal::{Node, Pace, PageCache, Selection, TailReader};
+use crate::journal::{Node, PageCache, Selection, TailReader};
 use crate::store::Checkpoints;
-
-/// What a processor is started with.
-pub(crate) struct Plan {
-    pub name: String,
-    pub selection: Arc<Selection>,
-    pub shards: u16,
-    pub checkpoints: Checkpoints,
-    /// The mark through which nodes share out the shards, if they do.
-    pub roster: Option<String>,
-    /// Nodes with a higher one take all shards. See [`generation`](super::generation).
-    pub generation: u16,
-    pub is_paused: bool,
-    pub pace: Pace,
-    /// Whether it halts where it would miss the commits of purged entities.
-    pub needs_every_commit: bool,
-}
 
 pub(crate) struct Processor {
     pub node: Arc<Node>,
@@ -46,7 +28,8 @@ pub(crate) struct Processor {
     pub rewound: watch::Sender<Checkpoints>,
     /// When this node's leases run out, if it needs any.
     pub(super) leased_until: Mutex<Option<Instant>>,
-    pub(super) leases: Option<Arc<Leases>>,
+    /// Starts the next round of the node's leases at once, if it needs any.
+    pub(super) next_round: Option<Arc<Notify>>,
     /// When the last round began whose roster has been applied.
     pub(super) renewed: watch::Sender<Option<Instant>>,
     pub(super) generation: u16,
@@ -56,7 +39,7 @@ pub(crate) struct Processor {
     pub(super) has_old_peers: AtomicBool,
     pub(super) lazy: Option<LazyCheckpoints>,
     pub(super) backlog: Backlog,
-    on_tail: Arc<TailReader>,
+    pub(super) on_tail: Arc<TailReader>,
 }
 
 /// What the operator and the roster want of the shards.
@@ -91,49 +74,6 @@ impl Progress {
 }
 
 impl Processor {
-    pub fn start(
-        node: &Arc<Node>,
-        supervisor: &ActorCell,
-        plan: Plan,
-        sinks: Arc<dyn Sinks>,
-    ) -> Arc<Self> {
-        let Plan {
-            name, selection, shards, checkpoints, roster, generation, is_paused, pace, ..
-        } = plan;
-        let on_tail = node.tail.reader(checkpoints.lowest(Slices::ALL), pace);
-        let shards: Vec<_> = Slices::split(shards).collect();
-        let (count, is_member) = (shards.len(), roster.is_some());
-        let desired = Desired { is_paused, is_stopped: false, owned: vec![!is_member; count] };
-        let states =
-            vec![if is_member { ShardState::Elsewhere } else { ShardState::Running }; count];
-        let progress = Progress { checkpoints, states, halted_elsewhere: Vec::new(), is_member };
-        let processor = Arc::new(Self {
-            node: node.clone(),
-            pages: PageCache::shared(node.clone(), selection.clone()),
-            name,
-            selection,
-            needs_every_commit: plan.needs_every_commit,
-            shards,
-            desired: watch::Sender::new(desired),
-            progress: watch::Sender::new(progress),
-            rewound: watch::Sender::default(),
-            leased_until: Mutex::new(None),
-            leases: roster.as_ref().map(|_| Leases::of(node)),
-            renewed: watch::Sender::new(None),
-            generation,
-            has_declined: false.into(),
-            has_old_peers: false.into(),
-            lazy: roster.as_ref().and_then(|mark| LazyCheckpoints::new(node, mark)),
-            backlog: Backlog::default(),
-            on_tail,
-        });
-        (0..count).for_each(|index| shard::spawn(&processor, index, sinks.clone(), supervisor));
-        if let (Some(leases), Some(mark)) = (&processor.leases, roster) {
-            leases.join(processor.clone(), mark);
-        }
-        processor
-    }
-
     pub fn checkpoints(&self) -> Checkpoints {
         self.progress.borrow().checkpoints.clone()
     }
@@ -188,6 +128,16 @@ impl Processor {
         failure.map_or(Ok(()), |failure| Err(failure.into()))
     }
 
+    /// Has the shards of `slices` defer nothing until they have reached `position`.
+    pub(super) async fn request_checkpoint(&self, slices: Slices, position: Position) {
+        let Some(lazy) = &self.lazy else { return };
+        // A request for a position that never comes would keep them from deferring for good.
+        self.node.tail.until(|tail| tail.last >= position).await;
+        let is_elsewhere = (self.shards.iter().zip(&self.desired.borrow().owned))
+            .any(|(shard, is_owned)| !is_owned && shard.overlaps(slices));
+        lazy.request(position, is_elsewhere);
+    }
+
     /// Waits until one of `slices` is further than in `seen`, which may be ahead of what this node
     /// has been told.
     pub async fn moved(&self, slices: Slices, seen: &Checkpoints) -> Result<(), Error> {
@@ -223,15 +173,6 @@ impl Processor {
 
     pub fn is_stopping(&self) -> bool {
         self.desired.borrow().is_stopped
-    }
-
-    /// Cuts short a sink's long preparation when its shards are paused or stopped.
-    pub async fn unless_stopping<T>(&self, work: impl Future<Output = T>) -> Result<T, SinkError> {
-        let mut desired = self.desired.subscribe();
-        tokio::select! {
-            done = work => Ok(done),
-            _ = desired.wait_for(|it| it.is_stopped || it.is_paused) => Err(SinkError::Stale),
-        }
     }
 
     /// Returns once every shard has ended and the leases are given up.

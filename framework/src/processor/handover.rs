@@ -25,23 +25,23 @@ impl Processor {
 
     /// Leaves the shards to any node that has not declined them too, until they are resumed here.
     pub fn decline(&self) {
-        if let Some(leases) = &self.leases
+        if let Some(next_round) = &self.next_round
             && !self.has_declined.swap(true, SeqCst)
         {
             tracing::warn!(
                 name = self.name,
                 "this node offers its shards to one that can read more"
             );
-            leases.wake();
+            next_round.notify_one();
         }
     }
 
     /// Declines, and says whether this node has lost `slices`. If not, no other will do better.
     pub async fn give_way(&self, slices: Slices) -> bool {
-        let Some(leases) = &self.leases else { return false };
+        let Some(next_round) = &self.next_round else { return false };
         self.decline();
         let asked = Some(Instant::now());
-        leases.wake();
+        next_round.notify_one();
         let (mut desired, mut renewed) = (self.desired.subscribe(), self.renewed.subscribe());
         let owns = |owned: &[bool]| {
             self.shards.iter().zip(owned).any(|(shard, owned)| *owned && shard.overlaps(slices))

@@ -1,29 +1,20 @@
 //! Lazy checkpoints. On a server each checkpoint is a transaction, so a shard defers the batches in
 //! which its processor wants nothing.
 //!
-//! All shards pass theirs on at the same tick, so that the store can group their writes. Whoever
-//! waits for a checkpoint asks for it, on any node, and then it moves at once.
+//! Whoever waits for a checkpoint asks for it, on any node, and then it moves at once.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, LazyLock, Weak};
-use std::time::Duration;
+use std::sync::{Arc, Weak};
 
 use foldhash::HashMap;
 use parking_lot::Mutex;
 use tokio::sync::broadcast::error::RecvError;
 use tokio::sync::watch;
-use tokio::time::{Instant, timeout_at};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::Processor;
-use crate::domain::{Position, Slices};
-use crate::journal::{FeedBatch, Node};
+use crate::domain::Position;
+use crate::journal::Node;
 use crate::store::{CheckpointRequest, CheckpointRequests};
-
-const TICK: Duration = Duration::from_secs(1);
-/// A shard defers no more commits than this, nor more than an eighth of the tail.
-const MOST_DEFERRED: usize = 4096;
-const MOST_DEFERRED_BYTES: usize = 4 * 1024 * 1024;
 
 type WantedPosition = watch::Sender<Position>;
 
@@ -32,7 +23,7 @@ pub(super) struct LazyCheckpoints {
     id: u64,
     requests: CheckpointRequests,
     /// The highest position that anyone has waited for.
-    wanted: Arc<WantedPosition>,
+    pub wanted: Arc<WantedPosition>,
     /// The highest position that this node has asked the others for.
     sent: AtomicU64,
 }
@@ -75,88 +66,12 @@ impl LazyCheckpoints {
         routes.insert(id, Arc::downgrade(&wanted));
         Some(Self { id, requests, wanted, sent: AtomicU64::new(0) })
     }
-}
 
-impl Processor {
-    /// Has the shards of `slices` defer nothing until they have reached `position`.
-    pub(super) async fn request_checkpoint(&self, slices: Slices, position: Position) {
-        let Some(lazy) = &self.lazy else { return };
-        // A request for a position that never comes would keep them from deferring for good.
-        self.node.tail.until(|tail| tail.last >= position).await;
-        raise(&lazy.wanted, position);
-        let is_elsewhere = (self.shards.iter().zip(&self.desired.borrow().owned))
-            .any(|(shard, is_owned)| !is_owned && shard.overlaps(slices));
-        if is_elsewhere && lazy.sent.fetch_max(position.get(), Relaxed) < position.get() {
-            lazy.requests.send(CheckpointRequest { processor: lazy.id, position });
+    /// Asks this node's shards for a checkpoint, and the other nodes' if one `is_elsewhere`.
+    pub fn request(&self, position: Position, is_elsewhere: bool) {
+        raise(&self.wanted, position);
+        if is_elsewhere && self.sent.fetch_max(position.get(), Relaxed) < position.get() {
+            self.requests.send(CheckpointRequest { processor: self.id, position });
         }
     }
-}
-
-/// What a shard has read, and not given to its sink yet.
-pub(super) struct Deferred<'a> {
-    processor: &'a Processor,
-    /// How far the sink has been fed.
-    fed: Position,
-    /// The batches after that as one, and when it is due.
-    pending: Option<(FeedBatch, Instant)>,
-    bytes: usize,
-}
-
-impl<'a> Deferred<'a> {
-    pub fn new(processor: &'a Processor, fed: Position) -> Self {
-        Self { processor, fed, pending: None, bytes: 0 }
-    }
-
-    /// Keeps the next batch if it can wait, or else gives it back behind those that were kept.
-    pub fn push(&mut self, mut batch: FeedBatch) -> Option<FeedBatch> {
-        self.bytes += batch.entries.iter().map(|entry| entry.size).sum::<usize>();
-        let can_wait = self.can_wait(&batch);
-        let mut due = None;
-        if let Some((mut earlier, at)) = self.pending.take() {
-            earlier.entries.append(&mut batch.entries);
-            (batch.entries, due) = (earlier.entries, Some(at));
-        }
-        if can_wait {
-            self.pending = Some((batch, due.unwrap_or_else(next_tick)));
-            return None;
-        }
-        Some(self.release(batch))
-    }
-
-    pub fn take(&mut self) -> Option<FeedBatch> {
-        self.pending.take().map(|(batch, _)| self.release(batch))
-    }
-
-    fn release(&mut self, batch: FeedBatch) -> FeedBatch {
-        (self.fed, self.bytes) = (batch.through, 0);
-        batch
-    }
-
-    /// Waits until what it keeps must be taken.
-    pub async fn due(&self) {
-        let (Some(lazy), Some((_, due))) = (&self.processor.lazy, &self.pending) else {
-            return std::future::pending().await;
-        };
-        let mut wanted = lazy.wanted.subscribe();
-        let is_wanted = async { drop(wanted.wait_for(|wanted| *wanted > self.fed).await) };
-        let _ = timeout_at(*due, is_wanted).await;
-    }
-
-    fn can_wait(&self, batch: &FeedBatch) -> bool {
-        let Processor { node, selection, lazy, .. } = self.processor;
-        lazy.is_some()
-            // Waiters on a node of the first release cannot ask.
-            && !self.processor.has_old_peers()
-            && !batch.entries.iter().any(|entry| selection.selects_commit(entry))
-            && self.bytes < MOST_DEFERRED_BYTES
-            // Latest reads need the tail to reach back to the checkpoint.
-            && self.fed >= node.tail.extent().start
-            && node.tail.count_above(self.fed) < MOST_DEFERRED.min(node.settings.tail / 8)
-    }
-}
-
-fn next_tick() -> Instant {
-    static FIRST: LazyLock<Instant> = LazyLock::new(Instant::now);
-    let ticks = FIRST.elapsed().div_duration_f64(TICK).floor();
-    *FIRST + TICK.mul_f64(ticks + 1.0)
 }

@@ -24,7 +24,8 @@ pub(super) struct Leases {
     joining: mpsc::UnboundedSender<Membership>,
     /// Each membership that has not settled yet holds a receiver.
     unsettled: watch::Sender<()>,
-    wake: Arc<Notify>,
+    /// Has the next round start now.
+    pub next_round: Arc<Notify>,
 }
 
 pub(super) fn interval(lease: Duration) -> Duration {
@@ -43,26 +44,22 @@ pub(crate) async fn until_joined(node: &Arc<Node>) {
 impl Leases {
     pub fn of(node: &Arc<Node>) -> Arc<Self> {
         node.extension(|| {
-            let ((joining, joined), wake) = (mpsc::unbounded_channel(), Arc::<Notify>::default());
+            let ((joining, joined), next_round) =
+                (mpsc::unbounded_channel(), Arc::<Notify>::default());
             let task = LeaseTask {
                 node: node.clone(),
                 heartbeat: Heartbeat::new(),
                 memberships: Vec::new(),
             };
-            node.tasks.spawn(task.run(joined, wake.clone()));
-            Arc::new(Self { joining, unsettled: watch::Sender::new(()), wake })
+            node.tasks.spawn(task.run(joined, next_round.clone()));
+            Arc::new(Self { joining, unsettled: watch::Sender::new(()), next_round })
         })
     }
 
     /// Keeps this node in the roster under `mark` until the processor has stopped.
     pub fn join(&self, processor: Arc<Processor>, mark: String) {
         let _ = self.joining.send(Membership::new(processor, mark, self.unsettled.subscribe()));
-        self.wake();
-    }
-
-    /// Has the next round start now.
-    pub fn wake(&self) {
-        self.wake.notify_one();
+        self.next_round.notify_one();
     }
 }
 
@@ -73,13 +70,17 @@ struct LeaseTask {
 }
 
 impl LeaseTask {
-    async fn run(mut self, mut joined: mpsc::UnboundedReceiver<Membership>, wake: Arc<Notify>) {
+    async fn run(
+        mut self,
+        mut joined: mpsc::UnboundedReceiver<Membership>,
+        next_round: Arc<Notify>,
+    ) {
         let lease = self.node.settings.lease;
         loop {
             self.memberships.extend(std::iter::from_fn(|| joined.try_recv().ok()));
             self.leave_stopped().await;
             if self.memberships.is_empty() {
-                wake.notified().await;
+                next_round.notified().await;
                 continue;
             }
             let renewed = timeout(lease / 2, self.renew()).await;
@@ -88,7 +89,7 @@ impl LeaseTask {
                 self.memberships.iter_mut().for_each(Membership::give_up_if_expired);
             }
             let pause = interval(lease).mul_f64(0.75 + fastrand::f64() / 4.0);
-            let _ = timeout(pause, wake.notified()).await;
+            let _ = timeout(pause, next_round.notified()).await;
         }
     }
 

@@ -3,6 +3,7 @@
 
 mod backlog;
 mod control;
+mod deferred;
 mod handover;
 mod heartbeat;
 mod lazy;
@@ -12,14 +13,16 @@ mod roster;
 mod settled;
 mod shard;
 mod sink;
+mod start;
+mod state;
 mod status;
 
-pub use status::{
-    ProcessorStatus, RebuildEnd, RebuildStatus, ShardState, ShardStatus, StuckDelivery,
-};
+pub use state::ShardState;
+pub use status::{ProcessorStatus, RebuildEnd, RebuildStatus, ShardStatus, StuckDelivery};
 
-pub(crate) use control::{Plan, Processor};
+pub(crate) use control::Processor;
 pub(crate) use handover::{generation, has_live_member, until_deserted};
 pub(crate) use leases::until_joined;
 pub(crate) use sink::{Sink, SinkError, Sinks};
+pub(crate) use start::Plan;
 pub(crate) use status::MOST_LISTED;

@@ -8,7 +8,7 @@ use metrics::{counter, histogram};
 use ractor::{ActorCell, ActorProcessingErr, ActorRef, ActorRuntime};
 
 use super::control::Desired;
-use super::lazy::Deferred;
+use super::deferred::Deferred;
 use super::{Processor, ShardState, Sink, SinkError, Sinks};
 use crate::base::{Backoff, Failure, guarded_async, local_message};
 use crate::journal::Feed;
@@ -91,16 +91,16 @@ impl Shard {
     }
 
     fn set(&self, state: ShardState) {
-        let Processor { progress, leases, .. } = &*self.processor;
+        let Processor { progress, next_round, .. } = &*self.processor;
         let is_halted = matches!(state, ShardState::Halted(_));
         let is_released =
             state == ShardState::Elsewhere && progress.borrow().states[self.index] != state;
         progress.send_modify(|progress| progress.states[self.index] = state);
         // The other nodes should learn of each at once.
-        if let Some(leases) = leases
+        if let Some(next_round) = next_round
             && (is_halted || is_released || progress.borrow().has_stopped())
         {
-            leases.wake();
+            next_round.notify_one();
         }
     }
 

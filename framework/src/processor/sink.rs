@@ -76,3 +76,14 @@ pub(crate) trait Sink: Send {
         Ok(())
     }
 }
+
+impl Processor {
+    /// Cuts short a sink's long preparation when its shards are paused or stopped.
+    pub async fn unless_stopping<T>(&self, work: impl Future<Output = T>) -> Result<T, SinkError> {
+        let mut desired = self.desired.subscribe();
+        tokio::select! {
+            done = work => Ok(done),
+            _ = desired.wait_for(|it| it.is_stopped || it.is_paused) => Err(SinkError::Stale),
+        }
+    }
+}

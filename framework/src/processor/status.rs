@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde::Serialize;
 
 use super::Processor;
-use crate::base::Failure;
+use super::state::ShardState;
 use crate::domain::{EntityKey, Position, Slices, Timestamp};
 
 /// The most stuck deliveries of a handler, or broken timers, that a status lists.
@@ -90,33 +90,9 @@ pub struct ShardStatus {
     pub counting: bool,
 }
 
-/// What a shard is doing.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
-#[non_exhaustive]
-pub enum ShardState {
-    /// It is processing commits, or waiting for some.
-    Running,
-    /// It was told to pause.
-    Paused,
-    /// Something failed for this reason, and it will try again.
-    Retrying(String),
-    /// It cannot get past a commit, and waits to be resumed.
-    Halted(Box<Failure>),
-    /// This node does not hold its lease.
-    Elsewhere,
-    /// It has ended.
-    Stopped,
-}
-
 impl ProcessorStatus {
     pub(crate) fn new(name: &str, shards: Vec<ShardStatus>) -> Self {
         Self { name: name.to_owned(), shards, rebuild: None, last_rebuild: None, stuck: Vec::new() }
-    }
-}
-
-impl ShardState {
-    pub(super) fn is_active(&self) -> bool {
-        matches!(self, Self::Running | Self::Retrying(_))
     }
 }
 
