@@ -1,6 +1,6 @@
 //! Writing a whole store as JSON Lines.
 
-use super::format::{Counts, Header, Line, Record};
+use super::format::{Counts, ExportHeader, ExportLine, ExportRecord};
 use super::keys;
 use super::marks::{self, Mark};
 use super::output::{Output, note, progress};
@@ -19,23 +19,23 @@ pub async fn run(store: &Store, output: &mut Output) -> Result<(), CliError> {
     let shows_progress = !output.is_terminal();
     let format = lowest_format(store, &marks, end, shows_progress).await?;
     let bar = shows_progress.then(|| progress("exporting", Some(end.get())));
-    let mut write = |record| output.json(&Line::new(record));
-    write(Record::Header(Header { format }))?;
+    let mut write = |record| output.json(&ExportLine::new(record));
+    write(ExportRecord::Header(ExportHeader { format }))?;
     marks.retain(|mark| mark.name() != PURGES);
     let mut counts = Counts { marks: marks.len() as u64, ..Counts::default() };
-    marks.into_iter().try_for_each(|mark| write(Record::Mark(mark)))?;
+    marks.into_iter().try_for_each(|mark| write(ExportRecord::Mark(mark)))?;
     let mut scan = CommitScan::new(store, Position::START, end).then_tombstones();
     while let Some(stored) = scan.next().await? {
         counts.add(&stored.commit);
         bar.iter().for_each(|bar| bar.set_position(stored.position.get()));
-        write(Record::Commit(Box::new(stored.into())))?;
+        write(ExportRecord::Commit(Box::new(stored.into())))?;
     }
     // The record of purges comes last, so that it covers those which ran meanwhile.
     if let Some(record) = store.marks.get(PURGES).await? {
         counts.marks += 1;
-        write(Record::Mark(Mark::decode(PURGES.to_owned(), record)?))?;
+        write(ExportRecord::Mark(Mark::decode(PURGES.to_owned(), record)?))?;
     }
-    write(Record::End(counts))?;
+    write(ExportRecord::End(counts))?;
     drop(bar);
     keys::remind(store).await?;
 

@@ -9,7 +9,7 @@ use foldhash::HashSet;
 use serde::de::DeserializeOwned;
 
 use super::audit::Audit;
-use super::format::{Counts, Line, Record};
+use super::format::{Counts, ExportLine, ExportRecord};
 use super::marks::Mark;
 use super::problem::CliError;
 use crate::domain::EntityKey;
@@ -30,7 +30,7 @@ impl Spool {
     pub fn fill(input: impl Read) -> Result<Self, CliError> {
         let mut lines = JsonLines::new(input);
         match lines.next()? {
-            Some(Record::Header(header)) => {
+            Some(ExportRecord::Header(header)) => {
                 format::readable(header.format.into())
                     .map_err(|reason| lines.bad(format_args!("it {reason}")))?;
             }
@@ -42,17 +42,19 @@ impl Spool {
         let (mut audit, mut marks) = (Audit::default(), Vec::new());
         let promised = loop {
             match lines.next()? {
-                Some(Record::Mark(mark)) => {
+                Some(ExportRecord::Mark(mark)) => {
                     audit.mark(&mark).map_err(|flaw| lines.bad(flaw))?;
                     marks.push((lines.number, mark));
                 }
-                Some(Record::Commit(record)) => {
+                Some(ExportRecord::Commit(record)) => {
                     let stored = Stored::from(*record);
                     audit.commit(&stored, lines.number).map_err(|flaw| lines.bad(flaw))?;
                     write(&mut file, &stored).map_err(unspooled)?;
                 }
-                Some(Record::End(counts)) => break counts,
-                Some(Record::Header(_)) => return Err(lines.bad("another export starts here")),
+                Some(ExportRecord::End(counts)) => break counts,
+                Some(ExportRecord::Header(_)) => {
+                    return Err(lines.bad("another export starts here"));
+                }
                 None => return Err(lines.bad("the input is cut short here: no `end` follows")),
             }
         };
@@ -162,8 +164,8 @@ impl<R: Read> JsonLines<R> {
         Self { input: BufReader::new(text), bytes: Vec::new(), number: 0 }
     }
 
-    fn next(&mut self) -> Result<Option<Record>, CliError> {
-        match self.next_as::<Line>()? {
+    fn next(&mut self) -> Result<Option<ExportRecord>, CliError> {
+        match self.next_as::<ExportLine>()? {
             Some(line) if !line.is_intact() => Err(self.bad(
                 "it has changed since it was exported, perhaps by a tool that rounds numbers; \
                  if the change is meant, remove the line's `check`",

@@ -52,7 +52,7 @@ pub(crate) use key::{decode_key, encode_key, encode_text, successor};
 #[cfg(feature = "axum")]
 pub(crate) use key::{key_from_text, key_to_json};
 pub(crate) use measure::memory_of;
-pub(crate) use outline::{AggregateOutline, Digest, Outline, Pack, Trace, pack, trace};
+pub(crate) use outline::{AggregateOutline, Digest, Outline, Pack, TraceType, pack, trace};
 pub(crate) use upcast::without_revision;
 pub(crate) use upcast::{
     Encoded, Payload, ValueCodec, check_revisions, check_upcasters, decode_event, encode_event,

@@ -17,7 +17,7 @@ use super::recovery::{catch_up, first_use};
 use super::sealing::fetch_keys;
 use crate::base::local_message;
 use crate::domain::{CommitId, Timestamp};
-use crate::journal::{AppendListener, Node, Settled, Write};
+use crate::journal::{AppendListener, AppendResult, Node, Write};
 use crate::keyring::Keyring;
 use crate::store::Head;
 
@@ -25,7 +25,7 @@ pub(super) enum EntityMessage {
     /// Gives an actor that has no entity one, with its first job.
     Start(Box<LiveEntity>, Job),
     Run(Job),
-    Completed(Settled),
+    Completed(AppendResult),
 }
 local_message!(EntityMessage);
 
@@ -53,8 +53,8 @@ impl Drop for ActorState {
 }
 
 impl AppendListener for ActorRef<EntityMessage> {
-    fn settled(&self, settled: Settled) {
-        let _ = self.send_message(EntityMessage::Completed(settled));
+    fn completed(&self, result: AppendResult) {
+        let _ = self.send_message(EntityMessage::Completed(result));
     }
 }
 
@@ -136,11 +136,11 @@ impl ActorState {
                 machine.enqueue(job);
                 self.unreported += 1;
             }
-            (EntityMessage::Completed(settled), Some(machine)) => {
+            (EntityMessage::Completed(result), Some(machine)) => {
                 if let Some(fairness) = &mut machine.entity.fairness {
-                    fairness.settled(&settled);
+                    fairness.completed(&result);
                 }
-                machine.completed(settled);
+                machine.completed(result);
             }
             // An entity is given up only when no job or append of it is on its way.
             (EntityMessage::Run(_) | EntityMessage::Completed(_), None) => {}
@@ -204,10 +204,10 @@ impl EntityActor {
     fn check(&self, entity: &LiveEntity, expected: Head, listener: Arc<dyn AppendListener>) {
         let (journal, entity) = (self.node().store.journal.clone(), entity.key.clone());
         self.node().tasks.spawn(async move {
-            listener.settled(match journal.head(&entity).await {
-                Ok(head) if head == expected => Settled::Committed(Default::default()),
-                Ok(_) => Settled::Conflict,
-                Err(error) => Settled::Refused(error),
+            listener.completed(match journal.head(&entity).await {
+                Ok(head) if head == expected => AppendResult::Committed(Default::default()),
+                Ok(_) => AppendResult::Conflict,
+                Err(error) => AppendResult::Refused(error),
             });
         });
     }

@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use super::decision::DecisionContext;
 use super::live::LiveEntity;
-use super::typed::State;
+use super::typed::EntityState;
 use crate::domain::{Codec, EntityKey, Invalid};
 use crate::store::TimerRecord;
 
-type DecodeState = fn(Codec, &[u8]) -> Result<Box<dyn State>, String>;
+type DecodeState = fn(Codec, &[u8]) -> Result<Box<dyn EntityState>, String>;
 
 /// An aggregate's constants, and those of its functions that need no state.
 pub(super) struct AggregateType {
@@ -27,7 +27,8 @@ pub(super) struct AggregateType {
     pub stage_nothing: fn(&mut DecisionContext) -> Result<(), Invalid>,
 }
 
-/// A [`SnapshotPolicy`](crate::SnapshotPolicy) without its predicate, which [`State::apply`] runs.
+/// A [`SnapshotPolicy`](crate::SnapshotPolicy) without its predicate, which [`EntityState::apply`]
+/// runs.
 pub(super) struct SnapshotRules {
     pub revision: u32,
     pub every: Option<u64>,

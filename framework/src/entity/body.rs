@@ -4,7 +4,7 @@ use std::any::Any;
 
 use super::decision::DecisionContext;
 use super::transaction::UntypedParticipants;
-use super::typed::State;
+use super::typed::EntityState;
 use crate::domain::Invalid;
 
 /// The part of a request that knows the application's types.
@@ -28,7 +28,7 @@ pub(super) trait Body: Send {
     fn decide(&mut self, on: &mut DecisionContext) -> Result<(), Invalid>;
 
     /// Hears that its outcome, and all that it was decided on, is durable.
-    fn finish(&mut self, state: &dyn State);
+    fn finish(&mut self, state: &dyn EntityState);
 
     /// Where its caller finds the outcome.
     fn outcome(&mut self) -> &mut dyn Any;

@@ -8,7 +8,7 @@ use super::decision::DecisionContext;
 use super::life::Life;
 use super::registry::Entities;
 use super::request::Request;
-use super::typed::{State, downcast};
+use super::typed::{EntityState, downcast};
 use crate::base::Error;
 use crate::domain::{EntityKey, Invalid, Position};
 
@@ -31,7 +31,7 @@ impl Body for AdvanceLife {
         (on.durable.aggregate.stage_nothing)(on)
     }
 
-    fn finish(&mut self, _: &dyn State) {}
+    fn finish(&mut self, _: &dyn EntityState) {}
 
     fn outcome(&mut self) -> &mut dyn Any {
         &mut self.found

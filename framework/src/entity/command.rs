@@ -10,7 +10,7 @@ use serde::{Serialize, Serializer};
 use super::body::Body;
 use super::decision::DecisionContext;
 use super::job::Response;
-use super::typed::{State, downcast, downcast_mut};
+use super::typed::{EntityState, downcast, downcast_mut};
 use crate::base::SendError;
 use crate::domain::personal::scope;
 use crate::domain::{
@@ -183,7 +183,7 @@ impl<A: Decide<C>, C: Send + 'static> Body for CommandBody<A, C> {
         self.result.keep(decide(on, command)?, on)
     }
 
-    fn finish(&mut self, _: &dyn State) {
+    fn finish(&mut self, _: &dyn EntityState) {
         self.command = None;
     }
 
@@ -285,17 +285,17 @@ pub(super) fn fire<A: Decide<<A as Aggregate>::Timer>>(
 }
 
 /// A read. Its outcome is what `look` gave.
-pub(super) struct Read<F, T> {
+pub(super) struct ReadBody<F, T> {
     pub look: Option<F>,
     pub value: Option<Result<T, Invalid>>,
 }
 
-impl<F: FnOnce(&dyn State) -> T + Send, T: Send + 'static> Body for Read<F, T> {
+impl<F: FnOnce(&dyn EntityState) -> T + Send, T: Send + 'static> Body for ReadBody<F, T> {
     fn decide(&mut self, on: &mut DecisionContext) -> Result<(), Invalid> {
         on.life.check_readable(on.entity)
     }
 
-    fn finish(&mut self, state: &dyn State) {
+    fn finish(&mut self, state: &dyn EntityState) {
         if let Some(look) = self.look.take() {
             self.value = Some(guarded("read", || look(state)));
         }

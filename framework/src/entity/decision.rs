@@ -6,7 +6,7 @@ use super::durable::Durable;
 use super::kernel::Draft;
 use super::keys::CommandKey;
 use super::life::Life;
-use super::typed::State;
+use super::typed::EntityState;
 use crate::domain::{Aggregate, Encoded, EntityKey, Invalid, Timestamp, guarded, limits};
 use crate::journal::{Decoded, SharedState, States};
 use crate::keyring::Erasures;
@@ -17,7 +17,7 @@ pub(super) struct DecisionContext<'a> {
     pub entity: &'a EntityKey,
     pub durable: &'a Durable,
     /// The tentative state: the durable one, with the commits that are on their way.
-    pub state: &'a mut dyn State,
+    pub state: &'a mut dyn EntityState,
     pub version: u64,
     pub life: Life,
     /// The changes to timers among those commits.

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::aggregate_type::AggregateType;
 use super::keys::KeyWindow;
 use super::life::Life;
-use super::typed::{Instance, State};
+use super::typed::{EntityState, Instance};
 use crate::domain::{CommitId, Invalid, Position, Timestamp, guarded};
 use crate::journal::Entry;
 use crate::store::{Head, Stored, TimerRecord};
@@ -65,7 +65,7 @@ impl EntityTimer {
 pub(super) struct EntitySnapshot {
     pub aggregate: &'static AggregateType,
     pub system: SystemState,
-    pub state: Box<dyn State>,
+    pub state: Box<dyn EntityState>,
 }
 
 impl EntitySnapshot {
@@ -121,7 +121,7 @@ impl Durable {
         self.instance.state().is_some()
     }
 
-    pub fn state(&self) -> &dyn State {
+    pub fn state(&self) -> &dyn EntityState {
         self.instance.state().expect("no job is decided or answered before its entity is loaded")
     }
 

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use crate::journal::Settled;
+use crate::journal::AppendResult;
 
 /// A run is long once it has both this many appends and this length.
 const LONG_RUN: (u32, Duration) = (64, Duration::from_millis(200));
@@ -50,10 +50,10 @@ impl Fairness {
     }
 
     /// Hears what became of an append, or of a check that stored nothing.
-    pub fn settled(&mut self, settled: &Settled) {
-        match settled {
-            Settled::Committed(entries) if !entries.is_empty() => self.won(),
-            Settled::Conflict => self.contended_appends = CONTENDED_APPENDS,
+    pub fn completed(&mut self, result: &AppendResult) {
+        match result {
+            AppendResult::Committed(entries) if !entries.is_empty() => self.won(),
+            AppendResult::Conflict => self.contended_appends = CONTENDED_APPENDS,
             _ => {}
         }
     }

@@ -6,7 +6,7 @@ use super::body::Body;
 use super::decision::DecisionContext;
 use super::durable::Durable;
 use super::life::Life;
-use super::typed::State;
+use super::typed::EntityState;
 use crate::base::Propagated;
 use crate::domain::{Invalid, Metadata};
 use crate::store::TimerChange;
@@ -39,7 +39,7 @@ impl Body for FireTimer {
         (aggregate.fire)(on, &timer.record)
     }
 
-    fn finish(&mut self, _: &dyn State) {}
+    fn finish(&mut self, _: &dyn EntityState) {}
 
     fn outcome(&mut self) -> &mut dyn Any {
         &mut self.has_fired

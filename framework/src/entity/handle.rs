@@ -5,10 +5,10 @@ use std::marker::PhantomData;
 
 use super::Sending;
 use super::address::Address;
-use super::command::Read;
+use super::command::ReadBody;
 use super::life::Life;
 use super::request::Request;
-use super::typed::{State, downcast, downcast_mut, parse_id};
+use super::typed::{EntityState, downcast, downcast_mut, parse_id};
 use crate::base::Error;
 use crate::domain::{Decide, Evolve, Invalid, Position, Slice};
 use crate::journal::{Moment, Versioned, state_at};
@@ -39,8 +39,8 @@ impl<A: Evolve> Entity<A> {
         &self,
         look: impl FnOnce(&A) -> T + Send + 'static,
     ) -> Result<Versioned<T>, Error> {
-        let look = Some(move |state: &dyn State| look(downcast(state)));
-        let request = Request::plain(Read { look, value: None });
+        let look = Some(move |state: &dyn EntityState| look(downcast(state)));
+        let request = Request::plain(ReadBody { look, value: None });
         let (mut request, Head { version, position }) = self.address.ask(request).await?;
         let value: &mut Option<Result<T, Invalid>> = downcast_mut(request.body.outcome());
         let value = value.take().expect("a read is answered once it has looked")?;

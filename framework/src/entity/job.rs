@@ -8,7 +8,7 @@ use tracing::field::display;
 
 use super::error::RequestError;
 use super::request::Request;
-use super::typed::State;
+use super::typed::EntityState;
 use crate::domain::Position;
 use crate::journal::Entry;
 use crate::store::Head;
@@ -43,7 +43,7 @@ impl Job {
     }
 
     /// Tells the outcome, now that it and all that it was decided on are durable.
-    pub fn answer(mut self, state: &dyn State, head: Head) {
+    pub fn answer(mut self, state: &dyn EntityState, head: Head) {
         self.request.body.finish(state);
         self.send_answer(head);
     }

@@ -6,7 +6,7 @@ use super::aggregate_type::AggregateType;
 use super::durable::Durable;
 use super::fairness::Fairness;
 use super::life::Life;
-use super::typed::{Instance, State};
+use super::typed::{EntityState, Instance};
 use crate::domain::EntityKey;
 
 /// An idle entity keeps its second copy of a state only if that is larger than this. Copying a
@@ -30,7 +30,7 @@ pub(super) struct LiveEntity<I: ?Sized = dyn Instance> {
 }
 
 pub(super) struct Tentative {
-    pub state: Box<dyn State>,
+    pub state: Box<dyn EntityState>,
     pub version: u64,
     pub life: Life,
     /// The keys of its latest changes to timers, among which are all that are not yet durable.

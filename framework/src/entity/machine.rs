@@ -16,11 +16,11 @@ use super::job::Job;
 use super::keys::{CommandKey, Lookup};
 use super::live::LiveEntity;
 use super::request::Request;
-use super::staging::{MOST_STAGED_STATES, Terms, Unsettled, UnsettledPart};
+use super::staging::{DecisionInputs, MOST_STAGED_STATES, Unsettled, UnsettledPart};
 use crate::base::Obstacle;
 use crate::domain::personal::scope::FetchedKeys;
 use crate::domain::{CommitId, Invalid, Timestamp, limits};
-use crate::journal::{Decoded, Entry, Settled, Write};
+use crate::journal::{AppendResult, Decoded, Entry, Write};
 use crate::keyring::Keyring;
 use crate::store::{Append, Commit, Head};
 
@@ -193,12 +193,12 @@ impl EntityMachine {
         }
     }
 
-    pub fn completed(&mut self, settled: Settled) {
-        match settled {
-            Settled::Committed(entries) => return self.answer_in_flight(&entries),
-            Settled::Conflict => self.entity.is_current = false,
-            Settled::Refused(error) => self.fail_in_flight(&error.into()),
-            Settled::InDoubt(error) => {
+    pub fn completed(&mut self, result: AppendResult) {
+        match result {
+            AppendResult::Committed(entries) => return self.answer_in_flight(&entries),
+            AppendResult::Conflict => self.entity.is_current = false,
+            AppendResult::Refused(error) => self.fail_in_flight(&error.into()),
+            AppendResult::InDoubt(error) => {
                 self.entity.is_current = false;
                 self.fail_in_flight(&RequestError::InDoubt(error.into()));
             }
@@ -271,9 +271,9 @@ impl EntityMachine {
     ) -> Result<Disposition, Invalid> {
         self.entity.prepare(options.expected_version)?;
         let (key, unsettled_timers) = (options.key.as_deref(), self.jobs.unsettled.timers);
-        let terms = Terms { options, key, now: environment.now(), unsettled_timers };
+        let inputs = DecisionInputs { options, key, now: environment.now(), unsettled_timers };
         let (id, _inside) = (|| environment.next_commit_id(), span.enter());
-        let Some(staged) = self.entity.stage(terms, id, |on| body.decide(on))? else {
+        let Some(staged) = self.entity.stage(inputs, id, |on| body.decide(on))? else {
             return Ok(Disposition::StoresNothing);
         };
         self.staged_size += staged.commit.size();

@@ -67,5 +67,5 @@ pub(crate) use life::Life;
 pub(crate) use registration::Registration;
 pub(crate) use registry::Entities;
 pub(crate) use transaction::{
-    Effects, Names, UntypedParticipant, UntypedParticipants, run as run_transaction,
+    Effects, ParticipantNames, UntypedParticipant, UntypedParticipants, run as run_transaction,
 };

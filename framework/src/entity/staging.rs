@@ -71,7 +71,7 @@ impl Unsettled {
 }
 
 /// What a decision is made under, beside the entity's state.
-pub(super) struct Terms<'a> {
+pub(super) struct DecisionInputs<'a> {
     pub options: &'a SendOptions,
     /// The key that the commit is to keep. Of a transaction's commits only the first has one.
     pub key: Option<&'a CommandKey>,
@@ -112,7 +112,7 @@ impl LiveEntity {
     /// gives what is to be stored. After an error that state may have been discarded.
     pub fn stage(
         &mut self,
-        Terms { options, key, now, unsettled_timers }: Terms,
+        DecisionInputs { options, key, now, unsettled_timers }: DecisionInputs,
         id: impl FnOnce() -> CommitId,
         decide: impl FnOnce(&mut DecisionContext) -> Result<(), Invalid>,
     ) -> Result<Option<Staged>, Invalid> {

@@ -8,8 +8,8 @@ use crate::domain::{
 use crate::journal::{Entry, evolve};
 
 /// An aggregate's state. Each method runs the application's code, and only `apply` guards it.
-pub(super) trait State: Any + Send + Sync {
-    fn clone_boxed(&self) -> Box<dyn State>;
+pub(super) trait EntityState: Any + Send + Sync {
+    fn clone_boxed(&self) -> Box<dyn EntityState>;
 
     /// Evolves by a commit's events, and says whether the policy's predicate wants a snapshot.
     fn apply(&mut self, entry: &Entry) -> Result<bool, Invalid>;
@@ -20,8 +20,8 @@ pub(super) trait State: Any + Send + Sync {
     fn encode(&self) -> Result<Vec<u8>, String>;
 }
 
-impl<A: Evolve> State for A {
-    fn clone_boxed(&self) -> Box<dyn State> {
+impl<A: Evolve> EntityState for A {
+    fn clone_boxed(&self) -> Box<dyn EntityState> {
         Box::new(self.clone())
     }
 
@@ -54,11 +54,11 @@ impl<A: Evolve> State for A {
 /// allocation, and a command to one that was idle misses the processor's cache once.
 pub(super) trait Instance: Send + Sync {
     fn id(&self) -> &dyn Any;
-    fn state(&self) -> Option<&dyn State>;
+    fn state(&self) -> Option<&dyn EntityState>;
     /// The state, which is the aggregate's default if there was none.
-    fn state_or_default(&mut self) -> &mut dyn State;
-    fn put_state(&mut self, state: Box<dyn State>);
-    fn take_state(&mut self) -> Option<Box<dyn State>>;
+    fn state_or_default(&mut self) -> &mut dyn EntityState;
+    fn put_state(&mut self, state: Box<dyn EntityState>);
+    fn take_state(&mut self) -> Option<Box<dyn EntityState>>;
 }
 
 pub(super) struct TypedInstance<A: Aggregate> {
@@ -71,19 +71,19 @@ impl<A: Evolve> Instance for TypedInstance<A> {
         &self.id
     }
 
-    fn state(&self) -> Option<&dyn State> {
+    fn state(&self) -> Option<&dyn EntityState> {
         Some(self.state.as_ref()?)
     }
 
-    fn state_or_default(&mut self) -> &mut dyn State {
+    fn state_or_default(&mut self) -> &mut dyn EntityState {
         self.state.get_or_insert_default()
     }
 
-    fn put_state(&mut self, state: Box<dyn State>) {
+    fn put_state(&mut self, state: Box<dyn EntityState>) {
         self.state = Some(*(state as Box<dyn Any>).downcast().expect(SAME_TYPE));
     }
 
-    fn take_state(&mut self) -> Option<Box<dyn State>> {
+    fn take_state(&mut self) -> Option<Box<dyn EntityState>> {
         Some(Box::new(self.state.take()?))
     }
 }

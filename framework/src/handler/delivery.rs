@@ -13,8 +13,8 @@ use super::event::HandlerEvent;
 use crate::base::{Backoff, Error, Obstacle, SendError};
 use crate::domain::{Decide, Evolve, IntoKey, Invalid, Metadata};
 use crate::entity::{
-    Cause, Entity, IntoParticipants, Names, Participants, Receipt, Rejected, Transaction,
-    TransactionReceipt,
+    Cause, Entity, IntoParticipants, ParticipantNames, Participants, Receipt, Rejected,
+    Transaction, TransactionReceipt,
 };
 use crate::journal::Versioned;
 use crate::personal::PersonalData;
@@ -156,7 +156,7 @@ impl<A: Evolve> Target<'_, A> {
 impl<A: Evolve> IntoParticipants for Target<'_, A> {
     type Participants = Entity<A>;
 
-    fn name(&self, names: &mut Names) {
+    fn name(&self, names: &mut ParticipantNames) {
         self.entity.name(names);
     }
 }

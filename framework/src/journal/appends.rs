@@ -6,7 +6,7 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use super::transactions::{has_any_moved, read_next};
-use super::writer::{Settled, no_outcome};
+use super::writer::{AppendResult, no_outcome};
 use super::{Decoded, Entry, History, Node};
 use crate::base::Backoff;
 use crate::domain::{EntityKey, Position};
@@ -83,7 +83,7 @@ impl AnyAppend {
 
     /// Resends it until it commits or conflicts. Nothing else settles it: an attempt that the
     /// store has not seen yet can still land for as long as no head has moved.
-    pub(super) async fn settle(self, node: &Node, decoded: DecodedCommits) -> Settled {
+    pub(super) async fn settle(self, node: &Node, decoded: DecodedCommits) -> AppendResult {
         let (journal, mut backoff) = (&node.store.journal, Backoff::FOR_STORES);
         let entries = loop {
             let mut outcomes = match &self {
@@ -93,26 +93,26 @@ impl AnyAppend {
             let error = match outcomes.pop().unwrap_or_else(no_outcome) {
                 Outcome::Committed(positions) => break self.into_entries(decoded, positions),
                 Outcome::Conflict => match self.look_for(node).await {
-                    Ok(Some(Settled::Committed(found))) => break found,
-                    Ok(Some(settled)) => return settled,
+                    Ok(Some(AppendResult::Committed(found))) => break found,
+                    Ok(Some(result)) => return result,
                     Ok(None) => None,
                     Err(error) => Some(error),
                 },
                 Outcome::Refused(error) | Outcome::Unknown(error) => Some(error),
             };
             if let Some(error) = error.filter(|error| !error.is_transient()) {
-                return Settled::InDoubt(error);
+                return AppendResult::InDoubt(error);
             }
             backoff.wait().await;
         };
         // Later commits may be on the tail already, so these reach it by being followed.
         entries.iter().for_each(|entry| node.tail.raise_floor(entry.position()));
-        Settled::Committed(entries)
+        AppendResult::Committed(entries)
     }
 
     /// After a conflict, the commit that stands where its first would tells who was stored. It
     /// gives `None` if the journal does not show that yet.
-    async fn look_for(&self, node: &Node) -> Result<Option<Settled>, StoreError> {
+    async fn look_for(&self, node: &Node) -> Result<Option<AppendResult>, StoreError> {
         let ((first, entity, after), journal) = (self.first(), &*node.store.journal);
         // Heads come first: once one has moved, this append is either there or can never land.
         if let Self::Atomic(append) = self
@@ -127,7 +127,7 @@ impl AnyAppend {
                 return Err(purged_meanwhile());
             }
             (None, Self::Single(_)) => return Ok(None),
-            _ => return Ok(Some(Settled::Conflict)),
+            _ => return Ok(Some(AppendResult::Conflict)),
         };
         let count = match self {
             Self::Single(Append { commits, .. }) => {
@@ -147,7 +147,7 @@ impl AnyAppend {
         if (0..found.len()).any(|at| found[at].stored.commit.id != self.commit(at).id) {
             return Err(purged_meanwhile());
         }
-        Ok((found.len() == count).then_some(Settled::Committed(found)))
+        Ok((found.len() == count).then_some(AppendResult::Committed(found)))
     }
 }
 

@@ -109,7 +109,7 @@ impl super::Schema {
         node: &Node,
         entity: &EntityKey,
         moment: Moment,
-    ) -> Result<Versioned<super::selection::State>, Error> {
+    ) -> Result<Versioned<super::selection::AnyState>, Error> {
         let mut value = guarded("default", self.initial)?;
         let mut apply = |entry: &Entry, index| self.evolve(&mut value, entry, index);
         let (version, position) = replay(node, entity, moment, &mut apply).await?;

@@ -46,10 +46,12 @@ pub(crate) use purges::{Purges, RECORD_LEASE, last_if_tombstone};
 pub(crate) use readers::{Pace, TailReader};
 pub(crate) use record::{PartKind, ProgramPart, ProgramRecord, Stamp, Stamps};
 pub(crate) use scan::{JournalScan, commit_at};
+#[cfg(feature = "axum")]
+pub(crate) use selection::AnyState;
 pub(crate) use selection::{Schema, Selection};
 pub(crate) use states::{SharedState, States, history_with_states};
 pub(crate) use tail::{Tail, TailBounds};
 #[cfg(feature = "axum")]
 pub(crate) use transactions::transaction_at;
 pub(crate) use transactions::{has_any_moved, rest_of_transaction};
-pub(crate) use writer::{AppendListener, Settled, Write};
+pub(crate) use writer::{AppendListener, AppendResult, Write};

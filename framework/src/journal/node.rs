@@ -15,7 +15,7 @@ use super::purges::{CachedPurges, RECORD_LEASE};
 use super::state_replay::StateReplay;
 use super::tail::Tail;
 use super::transactions::read_whole;
-use super::writer::{self, AppendListener, Settled, Submission, Write};
+use super::writer::{self, AppendListener, AppendResult, Submission, Write};
 use super::{Schema, Selection, Stamps};
 use crate::base::{Backoff, Settings, Tasks};
 use crate::domain::{CommitId, Position};
@@ -173,7 +173,7 @@ impl Node {
                 self.takes_markers.store(true, SeqCst);
                 let _ = self.writer.send(submission);
             }
-            Err(error) => submission.listener.settled(Settled::Refused(error)),
+            Err(error) => submission.listener.completed(AppendResult::Refused(error)),
         }
     }
 

@@ -6,7 +6,7 @@
 
 use hashlink::LruCache;
 
-use super::selection::State;
+use super::selection::AnyState;
 use super::tag_queue::{TagQueue, Tags};
 use super::{Entry, History, Node, Schema, Selection};
 use crate::base::Error;
@@ -17,7 +17,7 @@ const CACHED_STATES: usize = 16_384;
 
 pub(super) struct Retagger {
     /// Entities' versions and states.
-    states: LruCache<EntityKey, (u64, State)>,
+    states: LruCache<EntityKey, (u64, AnyState)>,
     queue: TagQueue,
 }
 
@@ -95,7 +95,7 @@ impl Retagger {
     }
 }
 
-fn evolve_and_tag(schema: &Schema, state: &mut State, entry: &Entry) -> Result<Tags, Invalid> {
+fn evolve_and_tag(schema: &Schema, state: &mut AnyState, entry: &Entry) -> Result<Tags, Invalid> {
     let of_event = |index| {
         let mut tags = Vec::new();
         for part in schema.parts(entry, index)? {

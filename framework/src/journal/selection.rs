@@ -13,7 +13,7 @@ use crate::domain::{
 use crate::store::TimerRecord;
 
 /// An entity's state, of the type of its aggregate.
-pub(crate) type State = Box<dyn Any + Send + Sync>;
+pub(crate) type AnyState = Box<dyn Any + Send + Sync>;
 
 const OF_ITS_SCHEMA: &str = "a state goes only to the schema of its own aggregate";
 
@@ -40,11 +40,11 @@ pub(crate) struct Schema {
     pub check_timer: fn(&TimerRecord) -> Result<(), Invalid>,
     upcasters: fn() -> Vec<Upcaster>,
     check_upcasters: fn() -> Result<(), String>,
-    pub initial: fn() -> State,
-    pub(super) clone_state: fn(&dyn Any) -> State,
+    pub initial: fn() -> AnyState,
+    pub(super) clone_state: fn(&dyn Any) -> AnyState,
     pub(super) measure: fn(&dyn Any) -> usize,
     /// Applies a part of a commit's event to a state that came from `initial`.
-    pub evolve_part: fn(&mut State, &Entry, usize, usize) -> Result<(), Invalid>,
+    pub evolve_part: fn(&mut AnyState, &Entry, usize, usize) -> Result<(), Invalid>,
     /// The computed tags of a part of a commit's event, given the state after it.
     pub tags: TagsOf,
     #[cfg(feature = "axum")]
@@ -112,7 +112,7 @@ impl Schema {
     /// Applies a commit's event to a state that came from `initial`.
     pub(super) fn evolve(
         &self,
-        state: &mut State,
+        state: &mut AnyState,
         entry: &Entry,
         index: usize,
     ) -> Result<(), Invalid> {

@@ -6,7 +6,7 @@
 use std::any::Any;
 use std::sync::Arc;
 
-use super::selection::State;
+use super::selection::AnyState;
 use super::tag_queue::Tags;
 use super::{Entry, Schema, Selection};
 use crate::domain::{Invalid, guarded, limits};
@@ -28,7 +28,7 @@ pub(crate) struct States {
 
 impl SharedState {
     /// `size` is what the value was measured at.
-    pub fn new(value: State, size: usize) -> Self {
+    pub fn new(value: AnyState, size: usize) -> Self {
         /// The allocation, and the pointers to it.
         const OVERHEAD: usize = 64;
         Self { size: OVERHEAD + size.max(size_of_val(&*value)), value: value.into() }
@@ -38,7 +38,7 @@ impl SharedState {
         Self::measured(schema, guarded("default", schema.initial)?)
     }
 
-    fn measured(schema: &Schema, value: State) -> Result<Self, Invalid> {
+    fn measured(schema: &Schema, value: AnyState) -> Result<Self, Invalid> {
         let size = guarded("measuring", || (schema.measure)(&*value))?;
         Ok(Self::new(value, size))
     }

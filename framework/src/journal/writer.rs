@@ -15,7 +15,7 @@ const MOST_APPENDS: usize = 4096;
 const MOST_BYTES: usize = 4 * 1024 * 1024;
 
 /// What became of an append, for good.
-pub(crate) enum Settled {
+pub(crate) enum AppendResult {
     /// It is durable, and a latest read on this node shows it.
     Committed(Entries),
     /// Another writer came first, and it will never be stored.
@@ -28,7 +28,7 @@ pub(crate) enum Settled {
 
 /// Is told what became of an append.
 pub(crate) trait AppendListener: Send + Sync {
-    fn settled(&self, settled: Settled);
+    fn completed(&self, result: AppendResult);
 }
 
 /// An append, with what its sender knows about it already.
@@ -135,33 +135,34 @@ fn report(
     let mut outcomes = outcomes.drain(..);
     let appends = appends.drain(..).map(AnyAppend::from).chain(atomic.drain(..).map(Into::into));
     for (append, (listener, decoded)) in appends.zip(listeners.drain(..)) {
-        let settled = match outcomes.next().unwrap_or_else(no_outcome) {
+        let result = match outcomes.next().unwrap_or_else(no_outcome) {
             Outcome::Committed(positions) => {
                 let entries = append.into_entries(decoded, positions);
                 committed.extend(entries.iter().cloned());
-                Settled::Committed(entries)
+                AppendResult::Committed(entries)
             }
-            Outcome::Refused(error) => Settled::Refused(error),
+            Outcome::Refused(error) => AppendResult::Refused(error),
             Outcome::Conflict => {
                 counter!("evenfold_conflicts_total").increment(1);
                 node.expect_others();
-                Settled::Conflict
+                AppendResult::Conflict
             }
             Outcome::Unknown(error) => {
                 tracing::warn!(%error, entity = %append.first_entity(), "settling an append");
                 node.expect_others();
                 let settler = node.clone();
-                node.tasks
-                    .spawn(async move { listener.settled(append.settle(&settler, decoded).await) });
+                node.tasks.spawn(async move {
+                    listener.completed(append.settle(&settler, decoded).await)
+                });
                 continue;
             }
         };
-        results.push((listener, settled));
+        results.push((listener, result));
     }
     // The tail comes before the replies, so that whoever has a reply can read its effect.
     committed.sort_by_key(|entry| entry.position());
     node.tail.push(committed.into_iter(), node.is_alone());
-    results.into_iter().for_each(|(listener, settled)| listener.settled(settled));
+    results.into_iter().for_each(|(listener, result)| listener.completed(result));
 }
 
 pub(super) fn no_outcome() -> Outcome {

@@ -17,10 +17,10 @@ const STRIDE: usize = 512;
 const MOST_MILESTONES: usize = 65_536;
 
 #[derive(Default)]
-pub(super) struct Backlog(Arc<Mutex<State>>);
+pub(super) struct BacklogCounter(Arc<Mutex<Milestones>>);
 
 #[derive(Default)]
-struct State {
+struct Milestones {
     /// For each position, how many commits lie between a common origin and it.
     milestones: BTreeMap<Position, usize>,
     is_scanning: bool,
@@ -28,7 +28,7 @@ struct State {
 
 type Milestone = (Position, usize);
 
-impl State {
+impl Milestones {
     fn last(&self) -> Option<Milestone> {
         self.milestones.last_key_value().map(|(position, count)| (*position, *count))
     }
@@ -48,7 +48,7 @@ impl State {
     }
 }
 
-impl Backlog {
+impl BacklogCounter {
     /// Keeps the count going from `lowest`, the processor's lowest checkpoint, or ends it if the
     /// tail reaches that far back.
     pub fn follow(&self, node: &Arc<Node>, lowest: Position) {
@@ -102,7 +102,7 @@ impl Backlog {
 }
 
 /// Adds milestones up to the tail's end. After a failure, the next status starts it again.
-async fn scan(node: Arc<Node>, state: Arc<Mutex<State>>) {
+async fn scan(node: Arc<Node>, state: Arc<Mutex<Milestones>>) {
     let end = node.tail.extent().through;
     // Once the processor is gone, this task alone holds the state.
     while Arc::strong_count(&state) > 1 {

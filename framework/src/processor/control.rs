@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 
 use super::ShardState;
-use super::backlog::Backlog;
+use super::backlog::BacklogCounter;
 use super::lazy::LazyCheckpoints;
 use crate::base::{Error, Failure};
 use crate::domain::{Position, Slices};
@@ -23,7 +23,7 @@ pub(crate) struct Processor {
     pub(super) shards: Vec<Slices>,
     pub(super) pages: Arc<PageCache>,
     pub(super) desired: watch::Sender<Desired>,
-    pub(super) progress: watch::Sender<Progress>,
+    pub(super) progress: watch::Sender<ShardProgress>,
     /// The stored checkpoints, whenever they are found to be behind those that were reported.
     pub rewound: watch::Sender<Checkpoints>,
     /// When this node's leases run out, if it needs any.
@@ -38,7 +38,7 @@ pub(crate) struct Processor {
     /// Whether a node of the first release runs the processor too.
     pub(super) has_old_peers: AtomicBool,
     pub(super) lazy: Option<LazyCheckpoints>,
-    pub(super) backlog: Backlog,
+    pub(super) backlog: BacklogCounter,
     pub(super) on_tail: Arc<TailReader>,
 }
 
@@ -50,7 +50,7 @@ pub(super) struct Desired {
 }
 
 /// What the shards have done, and are doing.
-pub(super) struct Progress {
+pub(super) struct ShardProgress {
     /// No more than is stored.
     pub checkpoints: Checkpoints,
     pub states: Vec<ShardState>,
@@ -59,7 +59,7 @@ pub(super) struct Progress {
     pub is_member: bool,
 }
 
-impl Progress {
+impl ShardProgress {
     pub fn failure(&self, shards: &[Slices], among: Slices) -> Option<&Failure> {
         let here = shards.iter().zip(&self.states).filter_map(|(slices, state)| match state {
             ShardState::Halted(failure) => Some((slices, &**failure)),
@@ -144,7 +144,7 @@ impl Processor {
         self.until(|progress| progress.checkpoints.is_ahead_of(seen, slices)).await
     }
 
-    async fn until(&self, is_met: impl FnMut(&Progress) -> bool) -> Result<(), Error> {
+    async fn until(&self, is_met: impl FnMut(&ShardProgress) -> bool) -> Result<(), Error> {
         let mut progress = self.progress.subscribe();
         self.node.tasks.unless_stopped(async { drop(progress.wait_for(is_met).await) }).await
     }
@@ -183,7 +183,7 @@ impl Processor {
     }
 }
 
-impl Progress {
+impl ShardProgress {
     pub fn has_stopped(&self) -> bool {
         self.states.iter().all(|state| *state == ShardState::Stopped)
     }

@@ -6,8 +6,8 @@ use parking_lot::Mutex;
 use ractor::ActorCell;
 use tokio::sync::watch;
 
-use super::backlog::Backlog;
-use super::control::{Desired, Processor, Progress};
+use super::backlog::BacklogCounter;
+use super::control::{Desired, Processor, ShardProgress};
 use super::lazy::LazyCheckpoints;
 use super::leases::Leases;
 use super::shard;
@@ -49,7 +49,8 @@ impl Processor {
         let desired = Desired { is_paused, is_stopped: false, owned: vec![!is_member; count] };
         let states =
             vec![if is_member { ShardState::Elsewhere } else { ShardState::Running }; count];
-        let progress = Progress { checkpoints, states, halted_elsewhere: Vec::new(), is_member };
+        let progress =
+            ShardProgress { checkpoints, states, halted_elsewhere: Vec::new(), is_member };
         let leases = roster.as_ref().map(|_| Leases::of(node));
         let processor = Arc::new(Self {
             node: node.clone(),
@@ -68,7 +69,7 @@ impl Processor {
             has_declined: false.into(),
             has_old_peers: false.into(),
             lazy: roster.as_ref().and_then(|mark| LazyCheckpoints::new(node, mark)),
-            backlog: Backlog::default(),
+            backlog: BacklogCounter::default(),
             on_tail,
         });
         (0..count).for_each(|index| shard::spawn(&processor, index, sinks.clone(), supervisor));

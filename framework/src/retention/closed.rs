@@ -9,7 +9,7 @@ use super::Policy;
 use crate::domain::{AnyIndex, Codec, Index, Position, Projection, Sources, Timestamp};
 use crate::journal::Node;
 use crate::store::StoreError;
-use crate::view::{Core, Fold, Items, Source, typed_mut};
+use crate::view::{Core, Fold, Items, RowSource, typed_mut};
 
 #[derive(Default, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct ClosedEntities {
@@ -30,7 +30,7 @@ impl ClosedEntities {
         policies: &[Policy],
     ) -> Result<Arc<Core>, StoreError> {
         // The fold itself removes the row that a tombstone touches.
-        let source = Source {
+        let source = RowSource {
             keys: |entry, index, touches| {
                 let entity = &entry.stored.entity;
                 touches.push(index, &(entity.aggregate().to_owned(), entity.id().to_owned()));

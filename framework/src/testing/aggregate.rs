@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::{self, Debug};
 use std::sync::Arc;
 
-use super::transaction::Past;
+use super::transaction::UntypedScenario;
 use crate::domain::personal::scope;
 use crate::domain::{
     AggregateOutline, CommitId, Context, Decide, Decision, Effect, EntityKey, Event, Evolve,
@@ -143,10 +143,10 @@ impl<A: Evolve> Scenario<A> {
 
     /// What a transaction is decided on.
     #[track_caller]
-    pub(super) fn past(&mut self) -> Past<'_> {
+    pub(super) fn past(&mut self) -> UntypedScenario<'_> {
         self.restore();
         let Self { state, version, now, metadata, .. } = &*self;
-        Past {
+        UntypedScenario {
             id: self.id(),
             state,
             version: *version,

@@ -39,16 +39,16 @@ pub fn transact<S: Scenarios, Reply>(
     mut given: S,
     closure: impl Fn(&mut <S::Participants as Participants>::Open<'_>) -> Result<Reply, Rejected>,
 ) -> Result<(Reply, S::Thens), <S::Participants as Participants>::Rejection> {
-    let mut cast = Cast::default();
-    given.join(&mut cast);
-    let Cast { entities, lengths } = cast;
-    let Some(&Past { now, metadata, .. }) = entities.first() else {
+    let mut list = ScenarioList::default();
+    given.join(&mut list);
+    let ScenarioList { entities, lengths } = list;
+    let Some(&UntypedScenario { now, metadata, .. }) = entities.first() else {
         panic!("a transaction needs a participant")
     };
     let _sealing = scope::testing();
     let mut effects: Vec<_> = entities.iter().map(|_| None).collect();
     let mut parts = entities.iter().zip(&mut effects).map(|(past, effects)| {
-        let Past { id, state, version, is_closed, .. } = *past;
+        let UntypedScenario { id, state, version, is_closed, .. } = *past;
         UntypedParticipant { id, state, version, is_closed, effects }
     });
     let parts = UntypedParticipants::new(&mut parts, &lengths, now, metadata);
@@ -65,20 +65,20 @@ pub trait Scenarios {
     type Thens;
 
     #[doc(hidden)]
-    fn join<'a>(&'a mut self, cast: &mut Cast<'a>);
+    fn join<'a>(&'a mut self, list: &mut ScenarioList<'a>);
 
     #[doc(hidden)]
     fn store(self, effects: &mut Stores) -> Self::Thens;
 }
 
 #[derive(Default)]
-pub struct Cast<'a> {
-    entities: Vec<Past<'a>>,
+pub struct ScenarioList<'a> {
+    entities: Vec<UntypedScenario<'a>>,
     lengths: Vec<usize>,
 }
 
 /// A scenario without its type.
-pub(super) struct Past<'a> {
+pub(super) struct UntypedScenario<'a> {
     pub id: &'a dyn Any,
     pub state: &'a dyn Any,
     pub version: u64,
@@ -94,8 +94,8 @@ impl<A: Evolve> Scenarios for Scenario<A> {
     type Thens = Then<A, ()>;
 
     #[track_caller]
-    fn join<'a>(&'a mut self, cast: &mut Cast<'a>) {
-        cast.entities.push(self.past());
+    fn join<'a>(&'a mut self, list: &mut ScenarioList<'a>) {
+        list.entities.push(self.past());
     }
 
     #[track_caller]
@@ -109,9 +109,9 @@ impl<S: Scenarios> Scenarios for Vec<S> {
     type Participants = Vec<S::Participants>;
     type Thens = Vec<S::Thens>;
 
-    fn join<'a>(&'a mut self, cast: &mut Cast<'a>) {
-        cast.lengths.push(self.len());
-        self.iter_mut().for_each(|each| each.join(cast));
+    fn join<'a>(&'a mut self, list: &mut ScenarioList<'a>) {
+        list.lengths.push(self.len());
+        self.iter_mut().for_each(|each| each.join(list));
     }
 
     fn store(self, effects: &mut Stores) -> Self::Thens {
@@ -125,8 +125,8 @@ macro_rules! tuples {
             type Participants = ($($S::Participants,)+);
             type Thens = ($($S::Thens,)+);
 
-            fn join<'a>(&'a mut self, cast: &mut Cast<'a>) {
-                $(self.$field.join(cast);)+
+            fn join<'a>(&'a mut self, list: &mut ScenarioList<'a>) {
+                $(self.$field.join(list);)+
             }
 
             fn store(self, effects: &mut Stores) -> Self::Thens {

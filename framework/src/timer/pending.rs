@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::domain::{AnyIndex, Codec, EntityKey, Index, Projection, Slice, Sources, Timestamp};
 use crate::journal::Schema;
-use crate::view::{Fold, Item, Items, Source, typed_mut};
+use crate::view::{Fold, Item, Items, RowSource, typed_mut};
 
 /// Into how many parts the timers are divided, to be spread over nodes.
 pub(super) const LANES: u16 = 4;
@@ -59,7 +59,7 @@ impl Projection for Due {
 }
 
 pub(super) fn fold(schemas: Vec<Schema>) -> Fold {
-    let source = Source {
+    let source = RowSource {
         keys: |entry, index, touches| {
             let (entity, change) = (&entry.stored.entity, &entry.stored.commit.timers[index]);
             let (aggregate, id) = (entity.aggregate().to_owned(), entity.id().to_owned());

@@ -19,7 +19,7 @@ use super::ownership::Ownership;
 use super::pins::Pins;
 use super::shape::Shape;
 use super::snapshot::SharedPending;
-use super::tables::{Create, Mode, Run, Tables, Upkeep, shares_rows};
+use super::tables::{Create, RunningTable, ShardMode, Upkeep, ViewTables, shares_rows};
 use super::watch::Watches;
 use crate::base::{Error, Obstacle};
 use crate::domain::{Invalid, Position, Slices};
@@ -35,7 +35,7 @@ pub(crate) struct Core {
     pub(super) supervisor: ActorCell,
     pub(super) fold: Arc<Fold>,
     pub(super) shape: Arc<Shape>,
-    pub(super) tables: watch::Sender<Tables>,
+    pub(super) tables: watch::Sender<ViewTables>,
     pub(super) upkeep: tokio::sync::Mutex<Upkeep>,
     /// The highest checkpoint that a read has rested on. Changed only while `tables` is borrowed.
     pub(super) shown: AtomicU64,
@@ -57,14 +57,15 @@ impl Core {
         let shape = Arc::new(Shape::of(&fold));
         let chooser = Chooser::new(shape.clone(), fold.items, shares_rows(node));
         let ownership = Ownership::new(&fold, node.stamps.of(PartKind::View, fold.name()));
-        let tables = Tables { least_checkpoint: node.opened_at, ..Tables::default() };
+        let tables = ViewTables { least_checkpoint: node.opened_at, ..ViewTables::default() };
         let core = Arc::new(Self {
             node: node.clone(),
             supervisor,
             shape,
             fold: Arc::new(fold),
             tables: watch::Sender::new(tables),
-            upkeep: Upkeep { mode: Mode::Running, chooser, ownership, is_building: false }.into(),
+            upkeep: Upkeep { mode: ShardMode::Running, chooser, ownership, is_building: false }
+                .into(),
             shown: AtomicU64::new(0),
             overlay: Mutex::default(),
             pending: SharedPending::default(),
@@ -85,7 +86,7 @@ impl Core {
         self.fold.name()
     }
 
-    pub(super) fn serving(&self) -> Result<Arc<Run>, Error> {
+    pub(super) fn serving(&self) -> Result<Arc<RunningTable>, Error> {
         let serving = self.tables.borrow().serving.clone();
         serving.ok_or_else(|| Error::Removed { name: self.name().to_owned() })
     }
@@ -111,7 +112,7 @@ impl Core {
         }
     }
 
-    pub(super) fn runs(&self) -> Vec<Arc<Run>> {
+    pub(super) fn runs(&self) -> Vec<Arc<RunningTable>> {
         self.tables.borrow().runs().cloned().collect()
     }
 
@@ -131,7 +132,7 @@ impl Core {
     }
 
     pub async fn status(&self) -> ProcessorStatus {
-        let Tables { serving, building, .. } = self.tables.borrow().clone();
+        let ViewTables { serving, building, .. } = self.tables.borrow().clone();
         let mut status = match &serving {
             Some(run) => run.processor.status().await,
             None => ProcessorStatus::new(self.name(), Vec::new()),
@@ -145,9 +146,9 @@ impl Core {
         status
     }
 
-    async fn set_mode(&self, mode: Mode) {
+    async fn set_mode(&self, mode: ShardMode) {
         let mut upkeep = self.upkeep.lock().await;
-        if upkeep.mode != Mode::Stopped {
+        if upkeep.mode != ShardMode::Stopped {
             upkeep.mode = mode;
         }
     }
@@ -155,7 +156,7 @@ impl Core {
     pub fn pause(self: &Arc<Self>) -> BoxFuture<'static, Result<(), Error>> {
         let core = self.clone();
         self.detached(async move {
-            core.set_mode(Mode::Paused).await;
+            core.set_mode(ShardMode::Paused).await;
             for run in core.runs() {
                 run.processor.pause().await;
             }
@@ -166,7 +167,7 @@ impl Core {
     pub fn resume(self: &Arc<Self>) -> BoxFuture<'static, Result<(), Error>> {
         let core = self.clone();
         self.detached(async move {
-            core.set_mode(Mode::Running).await;
+            core.set_mode(ShardMode::Running).await;
             core.runs().iter().for_each(|run| run.processor.resume());
             core.watches.refresh_all();
             Ok(())
@@ -198,7 +199,7 @@ impl Core {
                 core.reconcile(Create::Never).await?;
                 // Held through the removal, so that this node does not switch to those rows.
                 let upkeep = core.upkeep.lock().await;
-                if upkeep.mode == Mode::Stopped {
+                if upkeep.mode == ShardMode::Stopped {
                     return Err(Obstacle::Stopped.into());
                 }
                 let Some(run) = core.tables.borrow().building.clone() else {
@@ -237,7 +238,7 @@ impl Core {
     }
 
     pub async fn stop(&self) {
-        self.set_mode(Mode::Stopped).await;
+        self.set_mode(ShardMode::Stopped).await;
         for run in self.runs() {
             run.processor.stop().await;
         }

@@ -8,7 +8,7 @@ use super::Touches;
 use super::row::{self, AnyRow, DecodeRow, Folded, typed_mut};
 use crate::base::Failure;
 use crate::domain::{
-    Codec, Evolve, IndexFn, Invalid, Key, OnFailure, Pack, Project, Projection, Sources, Trace,
+    Codec, Evolve, IndexFn, Invalid, Key, OnFailure, Pack, Project, Projection, Sources, TraceType,
     guarded, limits, pack, trace,
 };
 use crate::journal::{Entry, Schema, Selection};
@@ -16,7 +16,7 @@ use crate::store::{IndexEntry, decode_record, encode_record_into};
 
 /// How the items of one aggregate's commits reach a projection's rows.
 #[derive(Clone, Copy)]
-pub(crate) struct Source {
+pub(crate) struct RowSource {
     pub keys: fn(&Entry, usize, &mut Touches) -> Result<(), Invalid>,
     pub apply: fn(&mut dyn AnyRow, &Entry, usize) -> Result<(), Invalid>,
 }
@@ -45,7 +45,7 @@ pub(crate) struct Declared {
     on_failure: OnFailure,
     decode: DecodeRow,
     pub pack: Pack,
-    pub(super) trace: Trace,
+    pub(super) trace: TraceType,
     pub(super) key_outline: fn() -> String,
     pub(super) is_routed_by_id: bool,
     accepts_purged: bool,
@@ -56,7 +56,7 @@ pub(crate) struct Fold {
     pub selection: Arc<Selection>,
     pub indexes: Vec<IndexFn>,
     pub items: Items,
-    sources: Vec<(&'static str, Source)>,
+    sources: Vec<(&'static str, RowSource)>,
 }
 
 impl<P: Projection> Sources<P> for Fold {
@@ -64,7 +64,7 @@ impl<P: Projection> Sources<P> for Fold {
     where
         P: Project<A>,
     {
-        self.add_source(Schema::of::<A>(), Source { keys: keys::<P, A>, apply: apply::<P, A> });
+        self.add_source(Schema::of::<A>(), RowSource { keys: keys::<P, A>, apply: apply::<P, A> });
     }
 }
 
@@ -138,7 +138,7 @@ impl Fold {
         Self { projection, selection, indexes, items: Items::Events, sources }
     }
 
-    pub fn add_source(&mut self, schema: Schema, source: Source) {
+    pub fn add_source(&mut self, schema: Schema, source: RowSource) {
         let selection = Arc::make_mut(&mut self.selection);
         selection.aggregates.push(schema.name.to_owned());
         selection.schemas.push(schema);
@@ -164,7 +164,7 @@ impl Fold {
         self.projection.on_failure == OnFailure::Park
     }
 
-    fn source(&self, entry: &Entry) -> Option<&Source> {
+    fn source(&self, entry: &Entry) -> Option<&RowSource> {
         let found = self.sources.iter().find(|(aggregate, _)| *aggregate == entry.aggregate());
         found.map(|(_, source)| source)
     }

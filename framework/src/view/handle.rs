@@ -5,9 +5,9 @@ use std::fmt;
 use std::marker::PhantomData;
 use std::sync::Arc;
 
-use super::query::Draft;
-use super::question::{Found, Question};
-use super::read::Asked;
+use super::query::UntypedQuery;
+use super::question::{AnswerValue, Question};
+use super::read::AskedQuestion;
 use super::row::Folded;
 use super::{Core, Query, Read};
 use crate::base::Error;
@@ -24,15 +24,15 @@ fn known(core: &Option<Arc<Core>>, name: &str) -> Result<Arc<Core>, Invalid> {
     core.clone().ok_or_else(|| Invalid::unknown("projection", name))
 }
 
-fn by_keys(core: Result<Arc<Core>, Invalid>, keys: Vec<Vec<u8>>) -> Asked {
+fn by_keys(core: Result<Arc<Core>, Invalid>, keys: Vec<Vec<u8>>) -> AskedQuestion {
     let core = core?;
     keys.iter().try_for_each(|key| limits::check("a row's key", key.len(), limits::KEY))?;
     limits::check("the count of keys", keys.len(), limits::PAGE)?;
     Ok((core, Question::Keys(keys)))
 }
 
-fn rows_of(found: Found) -> Vec<Folded> {
-    let Found::Rows(rows) = found else { unreachable!("rows were asked for") };
+fn rows_of(found: AnswerValue) -> Vec<Folded> {
+    let AnswerValue::Rows(rows) = found else { unreachable!("rows were asked for") };
     rows
 }
 
@@ -64,12 +64,12 @@ impl<P: Projection> View<P> {
 
     /// The rows in the order of their keys.
     pub fn scan(&self) -> Query<P, P::Key> {
-        Query::new(Draft::new(self.core(), None))
+        Query::new(UntypedQuery::new(self.core(), None))
     }
 
     /// The rows in the order of an index.
     pub fn by<K: Key>(&self, index: Index<P, K>) -> Query<P, K> {
-        Query::new(Draft::new(self.core(), Some(index.name)))
+        Query::new(UntypedQuery::new(self.core(), Some(index.name)))
     }
 
     /// The rows that have every [`Word`] of `text`, of which the last may be unfinished.
@@ -77,7 +77,7 @@ impl<P: Projection> View<P> {
     /// Each row comes once. With one word they are in the order of the words that it matches, and
     /// with several in the order of their keys. A text without words finds nothing.
     pub fn search(&self, index: Index<P, Word>, text: &str) -> Query<P, ()> {
-        Query::new(Draft::new(self.core(), Some(index.name)).searching(text))
+        Query::new(UntypedQuery::new(self.core(), Some(index.name)).searching(text))
     }
 
     /// Stops this node's shards of the view, and returns once they have stopped. They keep their

@@ -4,11 +4,11 @@ use std::any::Any;
 use std::sync::Arc;
 
 use super::core::Core;
-use super::question::{Found, Listed, Question};
-use super::range::{Output, RangeQuery};
+use super::question::{AnswerValue, ListedRow, Question};
+use super::range::{QueryOutput, RangeQuery};
 use super::reader::Freshness;
 use super::row::Folded;
-use super::span::Span;
+use super::span::KeySpan;
 use super::{Cursor, Seen, Touches};
 use crate::base::Error;
 use crate::domain::{Invalid, Pack, limits};
@@ -72,7 +72,7 @@ impl Core {
             return Err(Invalid::malformed("a row's key", "it is not of this view's type").into());
         }
         let seen = self.inspect(Question::Keys(vec![key.clone()]), is_confirmed).await?;
-        let Found::Rows(rows) = seen.value else { unreachable!("rows were asked for") };
+        let AnswerValue::Rows(rows) = seen.value else { unreachable!("rows were asked for") };
         let row =
             |folded| InspectedRow { key: key.clone(), is_provisional: seen.provisional, folded };
         Ok(rows.into_iter().map(row).collect())
@@ -85,15 +85,20 @@ impl Core {
         limit: usize,
         is_confirmed: bool,
     ) -> Result<(Vec<InspectedRow>, Option<Cursor>), Error> {
-        let mut span = Span::default();
+        let mut span = KeySpan::default();
         cursor.into_iter().for_each(|Cursor(place)| span.pass(place));
         let (index, search, filters) = Default::default();
-        let (scan_limit, output) = (limits::SCAN, Output::Page);
+        let (scan_limit, output) = (limits::SCAN, QueryOutput::Page);
         let query = RangeQuery { index, span, search, filters, limit, scan_limit, output };
         let seen = self.inspect(Question::Range(Box::new(query)), is_confirmed).await?;
-        let Found::Page(rows, next) = seen.value else { unreachable!("a page was asked for") };
-        let row =
-            |Listed { key, folded, is_provisional }| InspectedRow { key, is_provisional, folded };
+        let AnswerValue::Page(rows, next) = seen.value else {
+            unreachable!("a page was asked for")
+        };
+        let row = |ListedRow { key, folded, is_provisional }| InspectedRow {
+            key,
+            is_provisional,
+            folded,
+        };
         Ok((rows.into_iter().map(row).collect(), next))
     }
 
@@ -101,7 +106,7 @@ impl Core {
         self: &Arc<Self>,
         question: Question,
         is_confirmed: bool,
-    ) -> Result<Seen<Found>, Error> {
+    ) -> Result<Seen<AnswerValue>, Error> {
         let (core, how) = (self.clone(), Freshness { is_confirmed, ..Freshness::default() });
         self.detached(async move { Ok(core.answer(&question, how).await?.seen) }).await
     }

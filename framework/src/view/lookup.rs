@@ -8,10 +8,10 @@ use std::sync::Arc;
 use super::Seen;
 use super::core::Core;
 use super::overlay::Taken;
-use super::question::{Dependencies, Found, ViewAnswer};
+use super::question::{AnswerValue, Dependencies, ViewAnswer};
 use super::reader::{Basis, Freshness, ViewReader};
 use super::row::Folded;
-use super::tables::{Run, shares_rows};
+use super::tables::{RunningTable, shares_rows};
 use crate::base::{Error, Failure};
 use crate::domain::{Position, Slice};
 use crate::store::Fetched;
@@ -79,7 +79,7 @@ impl Core {
     async fn pending_commits(
         &self,
         keys: &[Vec<u8>],
-        run: &Run,
+        run: &RunningTable,
         reader: &mut ViewReader<'_>,
     ) -> Result<PendingCommits, Error> {
         loop {
@@ -127,7 +127,7 @@ impl Core {
             provisional: !unconfirmed.is_empty(),
             incomplete: rows.iter().any(|row| row.is_incomplete),
             outdated: is_outdated,
-            value: Found::Rows(rows),
+            value: AnswerValue::Rows(rows),
         };
         let basis = Basis { checkpoints, through: pending.through, is_outdated };
         Ok(ViewAnswer { seen, basis, unconfirmed, dependencies: Dependencies::default() })

@@ -39,7 +39,7 @@ pub use read::{Read, Seen};
 pub use watch::{Update, Watch};
 
 pub(crate) use self::core::Core;
-pub(crate) use fold::{Fold, Items, Source};
+pub(crate) use fold::{Fold, Items, RowSource};
 #[cfg(feature = "axum")]
 pub(crate) use inspect::InspectedRow;
 pub(crate) use needs::{TableNeed, table_needs};

@@ -1,7 +1,7 @@
 //! What a query gives.
 
 use super::Cursor;
-use super::question::{Found, Listed};
+use super::question::{AnswerValue, ListedRow};
 use crate::domain::Projection;
 
 /// One page of a query's rows.
@@ -59,8 +59,8 @@ by_fields!(Page { items, next });
 by_fields!(Item { key, row, provisional });
 
 impl<P: Projection> Page<P> {
-    pub(super) fn of(found: Found) -> Self {
-        let Found::Page(listed, next) = found else { unreachable!("a page was asked for") };
+    pub(super) fn of(found: AnswerValue) -> Self {
+        let AnswerValue::Page(listed, next) = found else { unreachable!("a page was asked for") };
         let mut items = Vec::with_capacity(listed.len());
         for row in listed {
             items.push(Item::of(row));
@@ -70,7 +70,7 @@ impl<P: Projection> Page<P> {
 }
 
 impl<P: Projection> Item<P> {
-    pub(super) fn of(Listed { folded, is_provisional, .. }: Listed) -> Self {
+    pub(super) fn of(ListedRow { folded, is_provisional, .. }: ListedRow) -> Self {
         let (key, row) = folded.into_row::<P>().into_key_and_value();
         Self { key, row, provisional: is_provisional }
     }

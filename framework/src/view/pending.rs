@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use imbl::OrdMap;
 
-use super::span::Span;
+use super::span::KeySpan;
 use crate::domain::Position;
 use crate::store::{IndexEntry, TableId};
 
@@ -85,7 +85,7 @@ impl PendingRows {
     }
 
     /// The rows in a span of the keys, or of the index with this number, each with its place.
-    pub fn within(&self, index: Option<u8>, span: &Span) -> InOrder<'_> {
+    pub fn within(&self, index: Option<u8>, span: &KeySpan) -> InOrder<'_> {
         let prefix = index.as_slice();
         let place = |place: &[u8]| Arc::<[u8]>::from([prefix, place].concat());
         let end = match (&span.until, index) {

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::tables::Run;
+use super::tables::RunningTable;
 use crate::domain::{Position, Slices};
 use crate::journal::{Pace, TailReader};
 
@@ -24,7 +24,7 @@ pub(super) struct Pin<'a> {
 }
 
 impl Pins {
-    pub fn pin(&self, run: &Run) -> Pin<'_> {
+    pub fn pin(&self, run: &RunningTable) -> Pin<'_> {
         let position = {
             let mut counts = self.0.lock();
             let position = run.processor.lowest(Slices::ALL);
@@ -35,7 +35,7 @@ impl Pins {
     }
 
     /// The position up to which no reader needs commits folded for it.
-    pub fn unneeded(&self, run: &Run) -> Position {
+    pub fn unneeded(&self, run: &RunningTable) -> Position {
         let counts = self.0.lock();
         let confirmed = run.processor.lowest(Slices::ALL);
         counts.keys().next().map_or(confirmed, |pinned| confirmed.min(*pinned))

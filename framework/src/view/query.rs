@@ -9,13 +9,13 @@ use std::sync::Arc;
 use futures::future::BoxFuture;
 
 use super::core::Core;
-use super::question::{Found, Listed, Question, Total};
-use super::range::{Output, QueryClosure, RangeQuery, RowFilter};
-use super::read::{Asked, freshness_options};
+use super::question::{AnswerValue, ListedRow, Question, Total};
+use super::range::{QueryClosure, QueryOutput, RangeQuery, RowFilter};
+use super::read::{AskedQuestion, freshness_options};
 use super::reader::Freshness;
 use super::row::typed;
 use super::search::WordSearch;
-use super::span::Span;
+use super::span::KeySpan;
 use super::{Cursor, Item, Page, Read, Seen, Watch, watch};
 use crate::base::Error;
 use crate::domain::{
@@ -28,13 +28,13 @@ use crate::domain::{
 /// with several values in the range comes once for each. Conditions add up.
 #[must_use = "nothing is read until this is awaited or watched"]
 pub struct Query<P: Projection, K> {
-    draft: Draft,
+    draft: UntypedQuery,
     how: Freshness,
     types: PhantomData<fn(K) -> P>,
 }
 
 impl<P: Projection, K: Key> Query<P, K> {
-    pub(super) fn new(draft: Draft) -> Self {
+    pub(super) fn new(draft: UntypedQuery) -> Self {
         Self { draft, how: Freshness::default(), types: PhantomData }
     }
 
@@ -101,7 +101,7 @@ impl<P: Projection, K: Key> Query<P, K> {
 
     /// Counts the rows.
     pub fn count(self) -> Read<P, u64> {
-        Read::new(self.draft.finish(Output::Count), self.how, count_of)
+        Read::new(self.draft.finish(QueryOutput::Count), self.how, count_of)
     }
 
     /// Folds the rows into one value, in order, without holding them all.
@@ -117,7 +117,7 @@ impl<P: Projection, K: Key> Query<P, K> {
 
     /// Gives the page now, and again whenever it changes.
     pub fn watch(self) -> Watch<Page<P>> {
-        let asked = self.draft.finish(Output::Page);
+        let asked = self.draft.finish(QueryOutput::Page);
         Watch::new(watch::start(asked, self.how, no_totals), Page::of)
     }
 }
@@ -127,13 +127,13 @@ impl<P: Projection, K: Key> IntoFuture for Query<P, K> {
     type IntoFuture = BoxFuture<'static, Self::Output>;
 
     fn into_future(self) -> Self::IntoFuture {
-        Read::<P, _>::new(self.draft.finish(Output::Page), self.how, Page::of).into_future()
+        Read::<P, _>::new(self.draft.finish(QueryOutput::Page), self.how, Page::of).into_future()
     }
 }
 
 impl<P: Projection, K> fmt::Debug for Query<P, K> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Draft { index, span, limit, .. } = &self.draft;
+        let UntypedQuery { index, span, limit, .. } = &self.draft;
         let mut fields = f.debug_struct("Query");
         fields.field("view", &P::NAME).field("index", index).field("span", span);
         fields.field("limit", limit).finish_non_exhaustive()
@@ -141,10 +141,10 @@ impl<P: Projection, K> fmt::Debug for Query<P, K> {
 }
 
 /// A query that is being built, without its types.
-pub(super) struct Draft {
+pub(super) struct UntypedQuery {
     core: Result<Arc<Core>, Invalid>,
     index: Option<&'static str>,
-    span: Span,
+    span: KeySpan,
     search: Option<WordSearch>,
     filters: Vec<QueryClosure<RowFilter>>,
     cursor: Option<Cursor>,
@@ -152,7 +152,7 @@ pub(super) struct Draft {
     scan_limit: usize,
 }
 
-impl Draft {
+impl UntypedQuery {
     pub fn new(core: Result<Arc<Core>, Invalid>, index: Option<&'static str>) -> Self {
         let (span, search, filters, cursor, limit) = Default::default();
         Self { core, index, span, search, filters, cursor, limit, scan_limit: limits::SCAN }
@@ -185,13 +185,14 @@ impl Draft {
         self.filters.push(QueryClosure::new(filter, type_if_empty));
     }
 
-    fn finish_with_total(self, total: Box<dyn Total>) -> Asked {
-        self.finish(Output::Total(QueryClosure::new(total, None)))
+    fn finish_with_total(self, total: Box<dyn Total>) -> AskedQuestion {
+        self.finish(QueryOutput::Total(QueryClosure::new(total, None)))
     }
 
-    fn finish(self, output: Output) -> Asked {
+    fn finish(self, output: QueryOutput) -> AskedQuestion {
         let Self { core, index, mut span, search, filters, cursor, limit, scan_limit } = self;
-        let (core, most) = (core?, if output == Output::Page { limits::PAGE } else { usize::MAX });
+        let (core, most) =
+            (core?, if output == QueryOutput::Page { limits::PAGE } else { usize::MAX });
         let limit = limit.unwrap_or(most);
         if limit == 0 {
             return Err(Invalid::malformed("a query's limit", "it is zero"));
@@ -206,11 +207,11 @@ impl Draft {
 struct QueryFold<T> {
     /// It is taken out only during a step, and at the end.
     total: Option<T>,
-    step: Arc<dyn Fn(T, Listed) -> T + Send + Sync>,
+    step: Arc<dyn Fn(T, ListedRow) -> T + Send + Sync>,
 }
 
 impl<T: Clone + Send + Sync + 'static> Total for QueryFold<T> {
-    fn add(&mut self, row: Listed) {
+    fn add(&mut self, row: ListedRow) {
         self.total = self.total.take().map(|total| (self.step)(total, row));
     }
 
@@ -227,14 +228,14 @@ impl<T: Clone + Send + Sync + 'static> Total for QueryFold<T> {
     }
 }
 
-fn total_of<T: 'static>(found: Found) -> T {
-    let Found::Total(mut total) = found else { unreachable!("a total was asked for") };
+fn total_of<T: 'static>(found: AnswerValue) -> T {
+    let AnswerValue::Total(mut total) = found else { unreachable!("a total was asked for") };
     let value = total.value_mut().downcast_mut().and_then(Option::take);
     value.expect("a fold that has ended has a value of its own type")
 }
 
-fn count_of(found: Found) -> u64 {
-    let Found::Count(count) = found else { unreachable!("a count was asked for") };
+fn count_of(found: AnswerValue) -> u64 {
+    let AnswerValue::Count(count) = found else { unreachable!("a count was asked for") };
     count
 }
 

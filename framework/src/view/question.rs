@@ -18,17 +18,17 @@ pub(super) enum Question {
 }
 
 #[derive(Clone)]
-pub(super) enum Found {
+pub(super) enum AnswerValue {
     /// One for each key, whether it exists or not.
     Rows(Vec<Folded>),
-    Page(Vec<Listed>, Option<Cursor>),
+    Page(Vec<ListedRow>, Option<Cursor>),
     Count(u64),
     Total(Box<dyn Total>),
 }
 
 /// A row that a query has found.
 #[derive(Clone)]
-pub(super) struct Listed {
+pub(super) struct ListedRow {
     pub key: Vec<u8>,
     pub folded: Folded,
     pub is_provisional: bool,
@@ -36,7 +36,7 @@ pub(super) struct Listed {
 
 /// The application's fold over a query's rows, with its value so far.
 pub(super) trait Total: Send + Sync {
-    fn add(&mut self, row: Listed);
+    fn add(&mut self, row: ListedRow);
     fn duplicate(&self) -> Box<dyn Total>;
     /// An `Option` of the application's type.
     fn value(&self) -> &dyn Any;
@@ -52,10 +52,10 @@ impl Clone for Box<dyn Total> {
 /// Compares the values of two totals.
 pub(super) type SameTotal = fn(&dyn Any, &dyn Any) -> bool;
 
-impl Found {
+impl AnswerValue {
     pub fn equals(&self, other: &Self, same_total: SameTotal) -> bool {
         let same_row = |(a, b): (&Folded, &Folded)| a.row.has_value_of(&*b.row);
-        let same_item = |(a, b): (&Listed, &Listed)| {
+        let same_item = |(a, b): (&ListedRow, &ListedRow)| {
             a.key == b.key
                 && a.is_provisional == b.is_provisional
                 && same_row((&a.folded, &b.folded))
@@ -91,7 +91,7 @@ pub(super) fn hash_of(key: &[u8]) -> u64 {
 }
 
 pub(super) struct ViewAnswer {
-    pub seen: Seen<Found>,
+    pub seen: Seen<AnswerValue>,
     pub basis: Basis,
     /// What the checkpoints must reach for it to be confirmed.
     pub unconfirmed: Vec<(Slices, Position)>,

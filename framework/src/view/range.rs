@@ -9,13 +9,13 @@ use tokio::time::timeout;
 
 use super::core::Core;
 use super::fold::Fold;
-use super::question::{Dependencies, Found, Listed, Total, ViewAnswer, hash_of};
+use super::question::{AnswerValue, Dependencies, ListedRow, Total, ViewAnswer, hash_of};
 use super::reader::Freshness;
 use super::row::{AnyRow, Folded};
 use super::scan::{Scanned, Scanner};
 use super::search::WordSearch;
 use super::snapshot::ViewSnapshot;
-use super::span::Span;
+use super::span::KeySpan;
 use super::tables::shares_rows;
 use super::{Cursor, Seen};
 use crate::base::{Error, Obstacle};
@@ -26,18 +26,18 @@ use crate::store::Hit;
 pub(super) struct RangeQuery {
     pub index: Option<&'static str>,
     /// In a search by several words, it is a span of the keys.
-    pub span: Span,
+    pub span: KeySpan,
     pub search: Option<WordSearch>,
     pub filters: Vec<QueryClosure<RowFilter>>,
     pub limit: usize,
     pub scan_limit: usize,
-    pub output: Output,
+    pub output: QueryOutput,
 }
 
 pub(super) type RowFilter = dyn Fn(&dyn AnyRow) -> bool + Send + Sync;
 
 #[derive(PartialEq, Eq, Hash)]
-pub(super) enum Output {
+pub(super) enum QueryOutput {
     Page,
     Count,
     Total(QueryClosure<dyn Total>),
@@ -80,7 +80,7 @@ impl<F: ?Sized> Hash for QueryClosure<F> {
 
 impl RangeQuery {
     /// The places that a row must enter to join the answer.
-    pub fn watched_span(&self) -> Span {
+    pub fn watched_span(&self) -> KeySpan {
         match &self.search {
             Some(search) if search.is_in_key_order() => search.watched_span(),
             _ => self.span.clone(),
@@ -129,7 +129,7 @@ impl RangeQuery {
 pub(super) struct Collector<'a> {
     query: &'a RangeQuery,
     fold: &'a Fold,
-    found: Found,
+    found: AnswerValue,
     taken: usize,
     rejected: usize,
     last_place: Option<Vec<u8>>,
@@ -141,9 +141,9 @@ pub(super) struct Collector<'a> {
 impl<'a> Collector<'a> {
     fn new(query: &'a RangeQuery, fold: &'a Fold) -> Self {
         let found = match &query.output {
-            Output::Page => Found::Page(Vec::new(), None),
-            Output::Count => Found::Count(0),
-            Output::Total(start) => Found::Total(start.code.duplicate()),
+            QueryOutput::Page => AnswerValue::Page(Vec::new(), None),
+            QueryOutput::Count => AnswerValue::Count(0),
+            QueryOutput::Total(start) => AnswerValue::Total(start.code.duplicate()),
         };
         Self {
             query,
@@ -184,18 +184,18 @@ impl<'a> Collector<'a> {
             limits::check(what, self.rejected + 1, self.query.scan_limit)?;
         }
         if is_full {
-            if let Found::Page(_, next) = &mut self.found {
+            if let AnswerValue::Page(_, next) = &mut self.found {
                 *next = self.last_place.take().map(Cursor);
             }
             self.dependencies.bound = Some(hit.place);
             return Ok(ControlFlow::Break(()));
         }
-        let listed = Listed { key: hit.key, folded, is_provisional };
+        let listed = ListedRow { key: hit.key, folded, is_provisional };
         match &mut self.found {
-            Found::Page(items, _) => items.push(listed),
-            Found::Count(count) => *count += 1,
-            Found::Total(total) => guarded("a query's fold", || total.add(listed))?,
-            Found::Rows(_) => unreachable!("only a read by keys finds rows"),
+            AnswerValue::Page(items, _) => items.push(listed),
+            AnswerValue::Count(count) => *count += 1,
+            AnswerValue::Total(total) => guarded("a query's fold", || total.add(listed))?,
+            AnswerValue::Rows(_) => unreachable!("only a read by keys finds rows"),
         }
         (self.taken, self.last_place) = (self.taken + 1, Some(hit.place));
         Ok(ControlFlow::Continue(()))

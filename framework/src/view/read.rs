@@ -8,7 +8,7 @@ use std::sync::Arc;
 use futures::future::BoxFuture;
 
 use super::core::Core;
-use super::question::{Found, Question};
+use super::question::{AnswerValue, Question};
 use super::reader::Freshness;
 use super::{Watch, watch};
 use crate::base::Error;
@@ -38,9 +38,12 @@ impl<T> Seen<T> {
 }
 
 /// A question and the view that it is for, or why it cannot be asked.
-pub(super) type Asked = Result<(Arc<Core>, Question), Invalid>;
+pub(super) type AskedQuestion = Result<(Arc<Core>, Question), Invalid>;
 
-fn ask(asked: Asked, how: Freshness) -> BoxFuture<'static, Result<Seen<Found>, Error>> {
+fn ask(
+    asked: AskedQuestion,
+    how: Freshness,
+) -> BoxFuture<'static, Result<Seen<AnswerValue>, Error>> {
     match asked {
         Ok((core, question)) => {
             core.clone().detached(async move { Ok(core.answer(&question, how).await?.seen) })
@@ -55,9 +58,9 @@ fn ask(asked: Asked, how: Freshness) -> BoxFuture<'static, Result<Seen<Found>, E
 /// before it began, without waiting for the view's shards.
 #[must_use = "nothing is read until this is awaited or watched"]
 pub struct Read<P: Projection, T> {
-    asked: Asked,
+    asked: AskedQuestion,
     how: Freshness,
-    convert: fn(Found) -> T,
+    convert: fn(AnswerValue) -> T,
     projection: PhantomData<fn() -> P>,
 }
 
@@ -88,7 +91,7 @@ macro_rules! freshness_options {
 pub(super) use freshness_options;
 
 impl<P: Projection, T: Send + 'static> Read<P, T> {
-    pub(super) fn new(asked: Asked, how: Freshness, convert: fn(Found) -> T) -> Self {
+    pub(super) fn new(asked: AskedQuestion, how: Freshness, convert: fn(AnswerValue) -> T) -> Self {
         Self { asked, how, convert, projection: PhantomData }
     }
 

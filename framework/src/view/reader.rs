@@ -7,7 +7,7 @@ use tokio::time::{Instant, timeout_at};
 
 use super::core::Core;
 use super::shape::Shape;
-use super::tables::{Create, Run};
+use super::tables::{Create, RunningTable};
 use crate::base::{Backoff, Error, Obstacle, deadline_after};
 use crate::domain::{Position, Slice, Slices};
 use crate::journal::TailBounds;
@@ -76,7 +76,7 @@ impl<'a> ViewReader<'a> {
     }
 
     /// Begins an attempt. It gives the served table, once its shards are as far as the read needs.
-    pub async fn table(&mut self) -> Result<Arc<Run>, Error> {
+    pub async fn table(&mut self) -> Result<Arc<RunningTable>, Error> {
         loop {
             self.core.check_running()?;
             let run = self.core.serving()?;
@@ -100,19 +100,19 @@ impl<'a> ViewReader<'a> {
         }
     }
 
-    fn behind(&self, run: &Run) -> Option<Slices> {
+    fn behind(&self, run: &RunningTable) -> Option<Slices> {
         self.slices().find(|slices| run.processor.lowest(*slices) < self.checkpoint)
     }
 
     /// Notes that the commits up to `position` can come only from the table, and says whether the
     /// shards are known to have stored them. If not, the next attempt waits for that.
-    pub fn require(&mut self, run: &Run, position: Position) -> bool {
+    pub fn require(&mut self, run: &RunningTable, position: Position) -> bool {
         self.checkpoint = self.checkpoint.max(position);
         self.behind(run).is_none()
     }
 
     /// As [`require`](Self::require), but it waits for nothing beyond the horizon.
-    pub fn require_for_now(&mut self, run: &Run, position: Position) -> bool {
+    pub fn require_for_now(&mut self, run: &RunningTable, position: Position) -> bool {
         let before = self.checkpoint;
         self.require(run, position) || {
             self.checkpoint = before;
@@ -176,7 +176,7 @@ impl<'a> ViewReader<'a> {
     }
 
     /// Waits until `slices` are far enough, or another table is served.
-    async fn wait(&self, run: &Run, slices: Slices) -> Result<(), Error> {
+    async fn wait(&self, run: &RunningTable, slices: Slices) -> Result<(), Error> {
         let mut tables = self.core.tables.subscribe();
         let switched = async { drop(tables.wait_for(|tables| !tables.serves(run.table)).await) };
         let (name, needed) = (self.core.name().to_owned(), self.checkpoint);
@@ -207,7 +207,7 @@ impl Core {
     }
 
     /// Whether `run` is still served. If so, the table that replaces it will not show less.
-    pub(super) fn may_show(&self, run: &Run, checkpoints: &Checkpoints) -> bool {
+    pub(super) fn may_show(&self, run: &RunningTable, checkpoints: &Checkpoints) -> bool {
         let (tables, highest) = (self.tables.borrow(), checkpoints.highest(Slices::ALL).get());
         if self.shown.load(Relaxed) < highest {
             self.shown.fetch_max(highest, Relaxed);

@@ -5,7 +5,7 @@ use std::iter::Peekable;
 
 use super::pending::{InOrder, PendingRow};
 use super::snapshot::ViewSnapshot;
-use super::span::Span;
+use super::span::KeySpan;
 use crate::domain::Slice;
 use crate::store::{Hit, Scan, StoreError};
 
@@ -27,7 +27,7 @@ pub(super) struct Scanner<'a> {
     snapshot: &'a ViewSnapshot,
     index: Option<u8>,
     /// What has not been fetched yet.
-    rest: Span,
+    rest: KeySpan,
     stride: usize,
     stored: VecDeque<Hit>,
     pending: Peekable<InOrder<'a>>,
@@ -35,7 +35,12 @@ pub(super) struct Scanner<'a> {
 
 impl<'a> Scanner<'a> {
     /// It fetches `expected` rows at first, and twice as many each time after.
-    pub fn new(snapshot: &'a ViewSnapshot, index: Option<u8>, span: Span, expected: usize) -> Self {
+    pub fn new(
+        snapshot: &'a ViewSnapshot,
+        index: Option<u8>,
+        span: KeySpan,
+        expected: usize,
+    ) -> Self {
         let pending = snapshot.pending.within(index, &span).peekable();
         let stride = expected.min(LONGEST_STRIDE);
         Self { snapshot, index, rest: span, stride, stored: VecDeque::new(), pending }
@@ -45,7 +50,7 @@ impl<'a> Scanner<'a> {
         if !self.stored.is_empty() || self.rest.is_empty() {
             return Ok(());
         }
-        let Span { from, until, descending } = self.rest.clone();
+        let KeySpan { from, until, descending } = self.rest.clone();
         let scan = Scan { index: self.index, from, until, descending, limit: self.stride };
         let hits = self.snapshot.frozen.scan(&scan).await?;
         match hits.last().filter(|_| !self.snapshot.frozen.is_last_page(&scan, &hits)) {

@@ -7,7 +7,7 @@
 use super::range::Collector;
 use super::scan::{Scanned, Scanner};
 use super::snapshot::ViewSnapshot;
-use super::span::Span;
+use super::span::KeySpan;
 use crate::base::Error;
 use crate::domain::{Invalid, encode_key, encode_text, limits, words_of};
 use crate::store::Hit;
@@ -26,9 +26,9 @@ pub(super) struct WordSearch {
 
 impl WordSearch {
     /// The search for a text, with the span that it starts from. One without words finds nothing.
-    pub fn parse(text: &str) -> Result<(Self, Span), Invalid> {
+    pub fn parse(text: &str) -> Result<(Self, KeySpan), Invalid> {
         limits::check("the text of a search", text.len(), limits::SEARCH)?;
-        let (mut words, mut prefix, mut span) = (words_of(text), Vec::new(), Span::default());
+        let (mut words, mut prefix, mut span) = (words_of(text), Vec::new(), KeySpan::default());
         match words.pop() {
             Some(last) => encode_text(&last, &mut prefix),
             None => span.end_before(Some(Vec::new())),
@@ -48,9 +48,9 @@ impl WordSearch {
     }
 
     /// The entries of its longest word, of which every row that it finds has one.
-    pub fn watched_span(&self) -> Span {
+    pub fn watched_span(&self) -> KeySpan {
         let longest = self.whole.first().filter(|word| word.len() > self.prefix.len());
-        Span::default().under(longest.unwrap_or(&self.prefix))
+        KeySpan::default().under(longest.unwrap_or(&self.prefix))
     }
 
     /// Whether to give a row with these sorted words at this place. A scan of the prefix may meet
@@ -70,7 +70,7 @@ impl WordSearch {
         &self,
         snapshot: &ViewSnapshot,
         index: Option<u8>,
-        mut keys: Span,
+        mut keys: KeySpan,
         collector: &mut Collector<'_>,
     ) -> Result<(), Error> {
         let mut stride = FIRST_STRIDE;
@@ -104,10 +104,10 @@ impl WordSearch {
         &self,
         snapshot: &ViewSnapshot,
         index: Option<u8>,
-        keys: &Span,
+        keys: &KeySpan,
         most: usize,
     ) -> Result<Option<Vec<Scanned>>, Error> {
-        let span = Span::default().under(&self.prefix);
+        let span = KeySpan::default().under(&self.prefix);
         let (mut scanner, mut rows) = (Scanner::new(snapshot, index, span, most + 1), Vec::new());
         while let Some(scanned) = scanner.next().await? {
             if rows.len() == most {

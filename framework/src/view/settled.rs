@@ -1,7 +1,7 @@
 //! Whether a view has work left, for those who wait until the app has settled.
 
 use super::Core;
-use super::tables::{Create, Tables, shares_rows};
+use super::tables::{Create, ViewTables, shares_rows};
 use crate::base::Error;
 use crate::domain::Position;
 
@@ -12,7 +12,8 @@ impl Core {
         if shares_rows(&self.node) || self.tables.borrow().building.is_some() {
             self.reconcile(Create::Never).await?;
         }
-        let (Tables { serving, building, .. }, name) = (self.tables.borrow().clone(), self.name());
+        let (ViewTables { serving, building, .. }, name) =
+            (self.tables.borrow().clone(), self.name());
         match (building, serving) {
             // The rows that it replaces do not matter: they may be the ones that have halted.
             (Some(run), _) => {

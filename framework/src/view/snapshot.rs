@@ -14,7 +14,7 @@ use super::core::Core;
 use super::pending::{PendingLayer, PendingRow, PendingRows};
 use super::reader::{Basis, Freshness, ViewReader};
 use super::shape::Shape;
-use super::tables::{Run, shares_rows};
+use super::tables::{RunningTable, shares_rows};
 use crate::base::{Error, Obstacle};
 use crate::domain::{Position, Slice, Slices};
 use crate::journal::{Entry, TailBounds};
@@ -137,7 +137,7 @@ impl Core {
 /// Folds pending commits over one state of a table.
 struct PendingFolder<'a> {
     core: &'a Core,
-    run: &'a Run,
+    run: &'a RunningTable,
     frozen: &'a dyn Frozen,
 }
 

@@ -5,14 +5,14 @@
 use crate::domain::successor;
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
-pub(super) struct Span {
+pub(super) struct KeySpan {
     pub from: Vec<u8>,
     /// `None` is no end.
     pub until: Option<Vec<u8>>,
     pub descending: bool,
 }
 
-impl Span {
+impl KeySpan {
     pub fn start_at(&mut self, place: Vec<u8>) {
         self.from = std::mem::take(&mut self.from).max(place);
     }

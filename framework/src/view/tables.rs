@@ -17,13 +17,13 @@ use crate::store::mark::LEASE;
 use crate::store::{Sharing, StoreError, Table, TableId, TableSpec};
 
 /// A table whose shards are running.
-pub(super) struct Run {
+pub(super) struct RunningTable {
     pub table: TableId,
     pub target: Position,
     pub processor: Arc<Processor>,
 }
 
-impl Run {
+impl RunningTable {
     pub fn is_complete(&self) -> bool {
         self.processor.lowest(Slices::ALL) >= self.target
     }
@@ -34,18 +34,18 @@ impl Run {
 }
 
 #[derive(Clone, Default)]
-pub(super) struct Tables {
+pub(super) struct ViewTables {
     /// What reads use. `None` once the view's rows are removed.
-    pub serving: Option<Arc<Run>>,
-    pub building: Option<Arc<Run>>,
+    pub serving: Option<Arc<RunningTable>>,
+    pub building: Option<Arc<RunningTable>>,
     /// A complete table of another shape, while `serving` is not complete.
     pub outdated: Option<(TableId, Arc<Shape>)>,
     /// No read gets a row from before this, so that a restart or a switch turns no view back.
     pub least_checkpoint: Position,
 }
 
-impl Tables {
-    pub fn runs(&self) -> impl Iterator<Item = &Arc<Run>> {
+impl ViewTables {
+    pub fn runs(&self) -> impl Iterator<Item = &Arc<RunningTable>> {
         self.serving.iter().chain(&self.building)
     }
 
@@ -54,7 +54,7 @@ impl Tables {
     }
 
     fn ids(&self) -> [Option<TableId>; 3] {
-        let id = |run: &Option<Arc<Run>>| run.as_ref().map(|run| run.table);
+        let id = |run: &Option<Arc<RunningTable>>| run.as_ref().map(|run| run.table);
         [id(&self.serving), id(&self.building), self.outdated.as_ref().map(|table| table.0)]
     }
 }
@@ -69,7 +69,7 @@ pub(super) enum Create {
 
 /// What the operator last asked of the view's shards.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Mode {
+pub(super) enum ShardMode {
     Running,
     Paused,
     Stopped,
@@ -77,7 +77,7 @@ pub(super) enum Mode {
 
 /// What only the one who is reconciling may touch.
 pub(super) struct Upkeep {
-    pub mode: Mode,
+    pub mode: ShardMode,
     pub chooser: Chooser,
     pub ownership: Ownership,
     /// Whether new rows were being built at the last look.
@@ -113,7 +113,7 @@ impl Core {
         max_age: Duration,
     ) -> Result<(), StoreError> {
         let mut upkeep = self.upkeep.lock().await;
-        if upkeep.mode == Mode::Stopped {
+        if upkeep.mode == ShardMode::Stopped {
             return Ok(());
         }
         let Upkeep { chooser, ownership, .. } = &mut *upkeep;
@@ -125,7 +125,7 @@ impl Core {
             running.unwrap_or_else(|| self.start(candidate, upkeep.mode))
         };
         let (serving, building) = (serving.map(run), building.map(run));
-        let after = Tables { serving, building, outdated, ..before };
+        let after = ViewTables { serving, building, outdated, ..before };
         let is_building =
             after.building.is_some() || after.serving.iter().any(|run| !run.is_complete());
         // A rebuild of an empty journal ends as it begins.
@@ -156,8 +156,8 @@ impl Core {
         Ok(())
     }
 
-    fn switch(&self, before: &Tables, mut after: Tables) {
-        let is_kept = |old: &Arc<Run>| after.runs().any(|run| run.table == old.table);
+    fn switch(&self, before: &ViewTables, mut after: ViewTables) {
+        let is_kept = |old: &Arc<RunningTable>| after.runs().any(|run| run.table == old.table);
         for ended in before.runs().filter(|old| !is_kept(old)).cloned() {
             self.node.tasks.spawn(async move { ended.processor.stop().await });
         }
@@ -198,7 +198,7 @@ impl Core {
         }
     }
 
-    fn start(&self, Candidate { table, target }: Candidate, mode: Mode) -> Arc<Run> {
+    fn start(&self, Candidate { table, target }: Candidate, mode: ShardMode) -> Arc<RunningTable> {
         let plan = Plan {
             name: self.name().to_owned(),
             selection: self.fold.selection.clone(),
@@ -206,7 +206,7 @@ impl Core {
             checkpoints: table.checkpoints.clone(),
             roster: shares_rows(&self.node).then(|| roster(table.id)),
             generation: 0,
-            is_paused: mode == Mode::Paused,
+            is_paused: mode == ShardMode::Paused,
             pace: Pace::SlowsWrites,
             needs_every_commit: self.fold.needs_every_commit(),
         };
@@ -215,7 +215,7 @@ impl Core {
         if shares_rows(&self.node) {
             self.node.tasks.spawn(follow_checkpoints(processor.clone(), table.id));
         }
-        Arc::new(Run { table: table.id, target, processor })
+        Arc::new(RunningTable { table: table.id, target, processor })
     }
 }
 

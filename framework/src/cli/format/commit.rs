@@ -8,7 +8,7 @@ use compact_str::CompactString;
 use serde::{Deserialize, Serialize};
 
 use super::Text;
-use super::value::Value;
+use super::value::ExportedValue;
 use crate::domain::{CommitId, EntityKey, Metadata, Position, Timestamp};
 use crate::store::{Commit, EventRecord, Keyed, KeyedOutcome, Stored, TimerChange, TimerRecord};
 
@@ -40,7 +40,7 @@ struct ExportedEvent {
     flags: u8,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     tags: Vec<CompactString>,
-    value: Value,
+    value: ExportedValue,
 }
 
 fn is_zero(flags: &u8) -> bool {
@@ -59,7 +59,7 @@ struct ExportedTimer {
 #[serde(deny_unknown_fields)]
 struct ExportedTimerCommand {
     due: Text<Timestamp>,
-    value: Value,
+    value: ExportedValue,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -69,7 +69,7 @@ struct ExportedKey {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     cause: Option<ExportedCause>,
     outcome: KeyedOutcome,
-    value: Value,
+    value: ExportedValue,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -98,18 +98,18 @@ impl From<Stored> for CommitRecord {
             revision,
             flags,
             tags,
-            value: Value::new(codec, payload),
+            value: ExportedValue::new(codec, payload),
         };
         let set = |TimerRecord { due, codec, command }| ExportedTimerCommand {
             due: Text(due),
-            value: Value::new(codec, command),
+            value: ExportedValue::new(codec, command),
         };
         let timer = |TimerChange { key, set: record }| ExportedTimer { key, set: record.map(set) };
         let once = |Keyed { key, origin, outcome, codec, value }| ExportedKey {
             key,
             cause: origin.map(|(handler, time)| ExportedCause { handler, time: Text(time) }),
             outcome,
-            value: Value::new(codec, value),
+            value: ExportedValue::new(codec, value),
         };
         let notes = |Metadata { correlation, causation, entries }| ExportedMetadata {
             correlation,

@@ -18,9 +18,9 @@ use crate::store::Commit;
 
 #[derive(Serialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Record {
+pub enum ExportRecord {
     #[serde(rename = "evenfold")]
-    Header(Header),
+    Header(ExportHeader),
     Commit(Box<CommitRecord>),
     End(Counts),
     #[serde(untagged)]
@@ -29,7 +29,7 @@ pub enum Record {
 
 /// It takes unknown fields, so that a newer format is refused as such.
 #[derive(Serialize, Deserialize)]
-pub struct Header {
+pub struct ExportHeader {
     pub format: u32,
 }
 
@@ -57,16 +57,16 @@ impl fmt::Display for Counts {
 }
 
 #[derive(Serialize)]
-pub struct Line {
+pub struct ExportLine {
     #[serde(flatten)]
-    pub record: Record,
+    pub record: ExportRecord,
     #[serde(skip_serializing_if = "Option::is_none")]
     check: Option<String>,
 }
 
-impl Line {
-    pub fn new(record: Record) -> Self {
-        let has_content = matches!(record, Record::Commit(_) | Record::Mark(_));
+impl ExportLine {
+    pub fn new(record: ExportRecord) -> Self {
+        let has_content = matches!(record, ExportRecord::Commit(_) | ExportRecord::Mark(_));
         Self { check: has_content.then(|| check_of(&record)), record }
     }
 
@@ -77,12 +77,12 @@ impl Line {
 }
 
 /// It is taken over what the record means, so that spacing, escapes and order do not count.
-fn check_of(record: &Record) -> String {
+fn check_of(record: &ExportRecord) -> String {
     let bytes = rmp_serde::to_vec_named(record).expect("MessagePack holds all that JSON does");
     format!("{:08x}", crc32fast::hash(&bytes))
 }
 
-impl<'de> Deserialize<'de> for Line {
+impl<'de> Deserialize<'de> for ExportLine {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
         from.deserialize_map(LineVisitor)
     }
@@ -93,7 +93,7 @@ struct LineVisitor;
 
 #[derive(Deserialize)]
 #[serde(field_identifier, rename_all = "snake_case")]
-enum Field {
+enum LineField {
     Evenfold,
     Bookmark,
     Handler,
@@ -106,26 +106,28 @@ enum Field {
 }
 
 impl<'de> de::Visitor<'de> for LineVisitor {
-    type Value = Line;
+    type Value = ExportLine;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("an object, as `evenfold export` writes one on each line")
     }
 
-    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Line, A::Error> {
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<ExportLine, A::Error> {
         let (mut found, mut check) = (None, None);
         while let Some(field) = map.next_key()? {
             let record = match field {
-                Field::Evenfold => Record::Header(map.next_value()?),
-                Field::Bookmark => Record::Mark(Mark::Bookmark(map.next_value()?)),
-                Field::Handler => Record::Mark(Mark::Handler(map.next_value()?)),
-                Field::DeadLetter => Record::Mark(Mark::DeadLetter(map.next_value()?)),
-                Field::Discarded => Record::Mark(Mark::Discarded(map.next_value()?)),
-                Field::Mark => Record::Mark(Mark::Other(map.next_value()?)),
-                Field::Commit => Record::Commit(map.next_value()?),
-                Field::End => Record::End(map.next_value()?),
-                Field::Check if check.is_some() => return Err(de::Error::duplicate_field("check")),
-                Field::Check => {
+                LineField::Evenfold => ExportRecord::Header(map.next_value()?),
+                LineField::Bookmark => ExportRecord::Mark(Mark::Bookmark(map.next_value()?)),
+                LineField::Handler => ExportRecord::Mark(Mark::Handler(map.next_value()?)),
+                LineField::DeadLetter => ExportRecord::Mark(Mark::DeadLetter(map.next_value()?)),
+                LineField::Discarded => ExportRecord::Mark(Mark::Discarded(map.next_value()?)),
+                LineField::Mark => ExportRecord::Mark(Mark::Other(map.next_value()?)),
+                LineField::Commit => ExportRecord::Commit(map.next_value()?),
+                LineField::End => ExportRecord::End(map.next_value()?),
+                LineField::Check if check.is_some() => {
+                    return Err(de::Error::duplicate_field("check"));
+                }
+                LineField::Check => {
                     check = map.next_value()?;
                     continue;
                 }
@@ -134,6 +136,9 @@ impl<'de> de::Visitor<'de> for LineVisitor {
                 return Err(de::Error::custom("the object holds two records"));
             }
         }
-        Ok(Line { record: found.ok_or_else(|| de::Error::custom("there is no record"))?, check })
+        Ok(ExportLine {
+            record: found.ok_or_else(|| de::Error::custom("there is no record"))?,
+            check,
+        })
     }
 }

@@ -7,23 +7,23 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 #[derive(Serialize)]
 #[serde(untagged)]
-pub enum Tree {
+pub enum JsonTree {
     Null,
     Bool(bool),
     Unsigned(u64),
     Signed(i64),
     Float(f64),
     Text(String),
-    List(Vec<Tree>),
+    List(Vec<JsonTree>),
     #[serde(serialize_with = "as_map")]
-    Map(Vec<(String, Tree)>),
+    Map(Vec<(String, JsonTree)>),
 }
 
-fn as_map<S: Serializer>(entries: &[(String, Tree)], to: S) -> Result<S::Ok, S::Error> {
+fn as_map<S: Serializer>(entries: &[(String, JsonTree)], to: S) -> Result<S::Ok, S::Error> {
     to.collect_map(entries.iter().map(|(key, value)| (key, value)))
 }
 
-impl Tree {
+impl JsonTree {
     /// The order of its keys, which tools for JSON are free to change: for each map, outer ones
     /// first, each key's rank among that map's sorted keys. It is `None` if all are sorted.
     pub fn order(&self) -> Option<Vec<usize>> {
@@ -69,58 +69,58 @@ impl Tree {
     }
 }
 
-impl<'de> Deserialize<'de> for Tree {
+impl<'de> Deserialize<'de> for JsonTree {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        from.deserialize_any(TreeVisitor)
+        from.deserialize_any(JsonTreeVisitor)
     }
 }
 
-struct TreeVisitor;
+struct JsonTreeVisitor;
 
-impl<'de> de::Visitor<'de> for TreeVisitor {
-    type Value = Tree;
+impl<'de> de::Visitor<'de> for JsonTreeVisitor {
+    type Value = JsonTree;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("a value that JSON can hold")
     }
 
-    fn visit_unit<E: de::Error>(self) -> Result<Tree, E> {
-        Ok(Tree::Null)
+    fn visit_unit<E: de::Error>(self) -> Result<JsonTree, E> {
+        Ok(JsonTree::Null)
     }
 
-    fn visit_bool<E: de::Error>(self, value: bool) -> Result<Tree, E> {
-        Ok(Tree::Bool(value))
+    fn visit_bool<E: de::Error>(self, value: bool) -> Result<JsonTree, E> {
+        Ok(JsonTree::Bool(value))
     }
 
-    fn visit_u64<E: de::Error>(self, number: u64) -> Result<Tree, E> {
-        Ok(Tree::Unsigned(number))
+    fn visit_u64<E: de::Error>(self, number: u64) -> Result<JsonTree, E> {
+        Ok(JsonTree::Unsigned(number))
     }
 
-    fn visit_i64<E: de::Error>(self, number: i64) -> Result<Tree, E> {
-        Ok(Tree::Signed(number))
+    fn visit_i64<E: de::Error>(self, number: i64) -> Result<JsonTree, E> {
+        Ok(JsonTree::Signed(number))
     }
 
-    fn visit_f64<E: de::Error>(self, number: f64) -> Result<Tree, E> {
+    fn visit_f64<E: de::Error>(self, number: f64) -> Result<JsonTree, E> {
         match number.is_finite() {
-            true => Ok(Tree::Float(number)),
+            true => Ok(JsonTree::Float(number)),
             false => Err(E::invalid_value(de::Unexpected::Float(number), &self)),
         }
     }
 
-    fn visit_str<E: de::Error>(self, text: &str) -> Result<Tree, E> {
-        Ok(Tree::Text(text.to_owned()))
+    fn visit_str<E: de::Error>(self, text: &str) -> Result<JsonTree, E> {
+        Ok(JsonTree::Text(text.to_owned()))
     }
 
-    fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<Tree, A::Error> {
+    fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<JsonTree, A::Error> {
         let mut items = Vec::new();
         while let Some(item) = list.next_element()? {
             items.push(item);
         }
-        Ok(Tree::List(items))
+        Ok(JsonTree::List(items))
     }
 
-    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Tree, A::Error> {
-        let mut entries = Vec::<(String, Tree)>::new();
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<JsonTree, A::Error> {
+        let mut entries = Vec::<(String, JsonTree)>::new();
         while let Some(key) = map.next_key::<String>()? {
             let value = match key == NUMBER_KEY {
                 false => map.next_value()?,
@@ -128,7 +128,7 @@ impl<'de> de::Visitor<'de> for TreeVisitor {
                     UnderNumberKey::Digits(digits) => {
                         return self.visit_f64(digits.parse().map_err(de::Error::custom)?);
                     }
-                    UnderNumberKey::Text(text) => Tree::Text(text),
+                    UnderNumberKey::Text(text) => JsonTree::Text(text),
                 },
             };
             entries.push((key, value));
@@ -139,7 +139,7 @@ impl<'de> de::Visitor<'de> for TreeVisitor {
             Some(pair) => {
                 Err(de::Error::custom(format_args!("the key {:?} is there twice", pair[0])))
             }
-            None => Ok(Tree::Map(entries)),
+            None => Ok(JsonTree::Map(entries)),
         }
     }
 }

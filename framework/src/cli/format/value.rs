@@ -4,24 +4,24 @@
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::Base64;
-use super::tree::Tree;
+use super::tree::JsonTree;
 use super::typed::{self, Types};
 use crate::domain::Codec;
 
 #[derive(Deserialize)]
-#[serde(try_from = "Form")]
-pub struct Value {
-    form: Form,
+#[serde(try_from = "ValueForm")]
+pub struct ExportedValue {
+    form: ValueForm,
     /// What `form.json` encodes to, if it is there.
     encoded: Vec<u8>,
 }
 
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Form {
+struct ValueForm {
     codec: Codec,
     #[serde(default, deserialize_with = "even_null", skip_serializing_if = "Option::is_none")]
-    json: Option<Tree>,
+    json: Option<JsonTree>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     order: Option<Vec<usize>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -30,13 +30,14 @@ struct Form {
     base64: Option<Base64>,
 }
 
-fn even_null<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Tree>, D::Error> {
-    Tree::deserialize(from).map(Some)
+fn even_null<'de, D: Deserializer<'de>>(from: D) -> Result<Option<JsonTree>, D::Error> {
+    JsonTree::deserialize(from).map(Some)
 }
 
-impl Value {
+impl ExportedValue {
     pub fn new(codec: Codec, bytes: Vec<u8>) -> Self {
-        let is_exact = |tree: &Tree| codec.encoder().encode(tree).is_ok_and(|again| again == bytes);
+        let is_exact =
+            |tree: &JsonTree| codec.encoder().encode(tree).is_ok_and(|again| again == bytes);
         let with_types = || {
             let (tree, types) = typed::read(&bytes).filter(|_| codec == Codec::MessagePack)?;
             (typed::write(&tree, &types).ok()? == bytes).then_some((tree, Some(types)))
@@ -46,8 +47,8 @@ impl Value {
             Some((tree, types)) => (Some(tree), types, None, bytes),
             None => (None, None, Some(Base64(bytes)), Vec::new()),
         };
-        let order = json.as_ref().and_then(Tree::order);
-        Self { form: Form { codec, json, order, types, base64 }, encoded }
+        let order = json.as_ref().and_then(JsonTree::order);
+        Self { form: ValueForm { codec, json, order, types, base64 }, encoded }
     }
 
     pub fn into_stored(self) -> (Codec, Vec<u8>) {
@@ -55,16 +56,16 @@ impl Value {
     }
 }
 
-impl Serialize for Value {
+impl Serialize for ExportedValue {
     fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
         self.form.serialize(to)
     }
 }
 
-impl TryFrom<Form> for Value {
+impl TryFrom<ValueForm> for ExportedValue {
     type Error = String;
 
-    fn try_from(mut form: Form) -> Result<Self, String> {
+    fn try_from(mut form: ValueForm) -> Result<Self, String> {
         let encoded = match (&mut form.json, &form.base64) {
             (json, _)
                 if form.types.is_some() && (json.is_none() || form.codec != Codec::MessagePack) =>

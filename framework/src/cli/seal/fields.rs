@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::rule::Rule;
-use super::spans::Node;
+use super::spans::ValueSpan;
 use crate::domain::Codec;
 use crate::domain::personal::{Plaintext, Sealed};
 use crate::store::{Commit, KeyedOutcome, Stored};
@@ -58,7 +58,7 @@ pub fn find(
             if (&*rule.aggregate, &*rule.name) != (entity.aggregate(), name) {
                 continue;
             }
-            let root = Node::root(codec, bytes).map_err(|reason| refuse(at, &reason))?;
+            let root = ValueSpan::root(codec, bytes).map_err(|reason| refuse(at, &reason))?;
             let (targets, is_lacking) =
                 rule.targets(root, entity.id()).map_err(|reason| refuse(at, &reason))?;
             tallies[at].lacking += u64::from(is_lacking);

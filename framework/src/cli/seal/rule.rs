@@ -4,7 +4,7 @@ use std::fmt;
 use std::ops::Range;
 use std::str::FromStr;
 
-use super::spans::Node;
+use super::spans::ValueSpan;
 use crate::domain::limits::check_name;
 use crate::domain::personal::{Sealed, check_subject};
 
@@ -37,7 +37,7 @@ enum Piece {
 }
 
 /// A value that a rule names.
-pub struct Target {
+pub struct RuleMatch {
     pub span: Range<usize>,
     pub subject: String,
     /// Where the fields are that the subject was made of.
@@ -104,10 +104,10 @@ impl fmt::Display for Rule {
 }
 
 /// The nodes at a path, each with the keys that its wildcards stood for.
-type Matches<'a> = Vec<(Node<'a>, Vec<String>)>;
+type Matches<'a> = Vec<(ValueSpan<'a>, Vec<String>)>;
 
 /// Also says whether some step was missing from a value that is not null.
-fn follow<'a>(root: Node<'a>, path: &[String]) -> Result<(Matches<'a>, bool), String> {
+fn follow<'a>(root: ValueSpan<'a>, path: &[String]) -> Result<(Matches<'a>, bool), String> {
     let (mut matches, mut is_lacking) = (vec![(root, Vec::new())], false);
     for step in path {
         let mut deeper = Vec::new();
@@ -133,7 +133,7 @@ impl Rule {
     /// What it names in one stored value, and whether that lacks the field somewhere.
     ///
     /// No error quotes a value.
-    pub fn targets(&self, root: Node, id: &str) -> Result<(Vec<Target>, bool), String> {
+    pub fn targets(&self, root: ValueSpan, id: &str) -> Result<(Vec<RuleMatch>, bool), String> {
         let (matches, is_lacking) = follow(root, &self.path)?;
         let mut fields = Vec::new();
         for piece in &self.subject {
@@ -177,7 +177,7 @@ impl Rule {
                 }
             }
             check_subject(&subject).map_err(|invalid| invalid.to_string())?;
-            targets.push(Target { span: node.span(), subject, sources });
+            targets.push(RuleMatch { span: node.span(), subject, sources });
         }
         Ok((targets, is_lacking))
     }

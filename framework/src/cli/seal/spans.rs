@@ -16,14 +16,14 @@ use crate::domain::{Codec, limits, uuid_text, without_revision};
 const UNDECODABLE: &str = "it does not decode";
 
 #[derive(Clone, Copy)]
-pub struct Node<'a> {
+pub struct ValueSpan<'a> {
     pub codec: Codec,
     whole: &'a [u8],
     /// A part of `whole`.
     bytes: &'a [u8],
 }
 
-impl<'a> Node<'a> {
+impl<'a> ValueSpan<'a> {
     pub fn root(codec: Codec, whole: &'a [u8]) -> Result<Self, String> {
         match without_revision(codec, whole) {
             (Codec::Bincode, _) => Err("it is in bincode, which has no field names, so only the \

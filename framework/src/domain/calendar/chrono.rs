@@ -2,7 +2,7 @@
 
 use chrono::{DateTime, Datelike, NaiveDate, NaiveDateTime, NaiveTime, TimeZone, Timelike, Utc};
 
-use super::{Days, Moment, Since1970, TimeOfDay, day_and_time, moment, out_of_range};
+use super::{Days, SecondsAndNanos, Since1970, TimeOfDay, day_and_time, moment, out_of_range};
 use crate::domain::{Invalid, Key, Timestamp};
 
 /// The number of 1970's first day, where 1 is that of the year 1.
@@ -45,7 +45,8 @@ where
     type Error = Invalid;
 
     fn try_from(time: Timestamp) -> Result<Self, Invalid> {
-        let in_utc = join_datetime(Moment::of(time)).ok_or_else(|| out_of_range(time, "DateTime"));
+        let in_utc =
+            join_datetime(SecondsAndNanos::of(time)).ok_or_else(|| out_of_range(time, "DateTime"));
         Ok(Self::from(in_utc?.and_utc()))
     }
 }
@@ -67,11 +68,11 @@ fn join_time((seconds, nanos): TimeOfDay) -> Option<NaiveTime> {
     NaiveTime::from_num_seconds_from_midnight_opt(seconds, 0)?.with_nanosecond(nanos)
 }
 
-fn split_datetime(time: &NaiveDateTime) -> Moment {
+fn split_datetime(time: &NaiveDateTime) -> SecondsAndNanos {
     moment(split_date(&time.date()), split_time(&time.time()))
 }
 
-fn join_datetime(moment: Moment) -> Option<NaiveDateTime> {
+fn join_datetime(moment: SecondsAndNanos) -> Option<NaiveDateTime> {
     let (days, time) = day_and_time(moment)?;
     Some(join_date(days)?.and_time(join_time(time)?))
 }

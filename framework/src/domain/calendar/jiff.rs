@@ -4,7 +4,7 @@ use jiff::civil::{Date, DateTime, Time};
 use jiff::tz::{Offset, TimeZone};
 use jiff::{SignedDuration, Zoned};
 
-use super::{DAY, Days, Moment, Since1970, TimeOfDay, day_and_time, moment, out_of_range};
+use super::{DAY, Days, SecondsAndNanos, Since1970, TimeOfDay, day_and_time, moment, out_of_range};
 use crate::domain::{Invalid, Key, Timestamp};
 
 const EPOCH: Date = Date::constant(1970, 1, 1);
@@ -33,27 +33,27 @@ fn join_time((seconds, nanos): TimeOfDay) -> Option<Time> {
     Time::new(hour.try_into().ok()?, minute as i8, second as i8, nanos.try_into().ok()?).ok()
 }
 
-fn split_datetime(time: &DateTime) -> Moment {
+fn split_datetime(time: &DateTime) -> SecondsAndNanos {
     moment(split_date(&time.date()), split_time(&time.time()))
 }
 
-fn join_datetime(moment: Moment) -> Option<DateTime> {
+fn join_datetime(moment: SecondsAndNanos) -> Option<DateTime> {
     let (days, time) = day_and_time(moment)?;
     Some(join_date(days)?.to_datetime(join_time(time)?))
 }
 
-fn split_instant(time: &jiff::Timestamp) -> Moment {
+fn split_instant(time: &jiff::Timestamp) -> SecondsAndNanos {
     split_datetime(&Offset::UTC.to_datetime(*time))
 }
 
-fn join_instant(moment: Moment) -> Option<jiff::Timestamp> {
+fn join_instant(moment: SecondsAndNanos) -> Option<jiff::Timestamp> {
     Offset::UTC.to_timestamp(join_datetime(moment)?).ok()
 }
 
-fn split_zoned(time: &Zoned) -> Moment {
+fn split_zoned(time: &Zoned) -> SecondsAndNanos {
     split_instant(&time.timestamp())
 }
 
-fn join_zoned(moment: Moment) -> Option<Zoned> {
+fn join_zoned(moment: SecondsAndNanos) -> Option<Zoned> {
     Some(join_instant(moment)?.to_zoned(TimeZone::UTC))
 }

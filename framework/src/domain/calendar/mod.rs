@@ -62,13 +62,13 @@ type Days = i32;
 /// Seconds since midnight, and nanoseconds, which reach two billion in a leap second.
 type TimeOfDay = (u32, u32);
 /// Seconds since 1970, and nanoseconds as in a [`TimeOfDay`].
-type Moment = (i64, u32);
+type SecondsAndNanos = (i64, u32);
 
-fn moment(days: Days, (seconds, nanos): TimeOfDay) -> Moment {
+fn moment(days: Days, (seconds, nanos): TimeOfDay) -> SecondsAndNanos {
     (i64::from(days) * DAY + i64::from(seconds), nanos)
 }
 
-fn day_and_time((seconds, nanos): Moment) -> Option<(Days, TimeOfDay)> {
+fn day_and_time((seconds, nanos): SecondsAndNanos) -> Option<(Days, TimeOfDay)> {
     let time = (seconds.rem_euclid(DAY).try_into().ok()?, nanos);
     Some((seconds.div_euclid(DAY).try_into().ok()?, time))
 }
@@ -79,7 +79,7 @@ trait Since1970 {
     fn into_timestamp(self) -> Timestamp;
 }
 
-impl Since1970 for Moment {
+impl Since1970 for SecondsAndNanos {
     fn of(time: Timestamp) -> Self {
         let micros = time.as_micros();
         (micros.div_euclid(1_000_000), micros.rem_euclid(1_000_000) as u32 * 1000)

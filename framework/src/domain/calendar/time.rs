@@ -2,7 +2,7 @@
 
 use time::{Date, OffsetDateTime, PrimitiveDateTime, Time, UtcDateTime, UtcOffset};
 
-use super::{Days, Moment, Since1970, TimeOfDay, day_and_time, moment, out_of_range};
+use super::{Days, SecondsAndNanos, Since1970, TimeOfDay, day_and_time, moment, out_of_range};
 use crate::domain::key::JULIAN_1970;
 use crate::domain::{Invalid, Key, Timestamp};
 
@@ -33,29 +33,29 @@ fn join_time((seconds, nanos): TimeOfDay) -> Option<Time> {
     Time::from_hms_nano(hour.try_into().ok()?, minute as u8, second as u8, nanos).ok()
 }
 
-fn split_datetime(time: &PrimitiveDateTime) -> Moment {
+fn split_datetime(time: &PrimitiveDateTime) -> SecondsAndNanos {
     moment(split_date(&time.date()), split_time(&time.time()))
 }
 
-fn join_datetime(moment: Moment) -> Option<PrimitiveDateTime> {
+fn join_datetime(moment: SecondsAndNanos) -> Option<PrimitiveDateTime> {
     let (days, time) = day_and_time(moment)?;
     Some(join_date(days)?.with_time(join_time(time)?))
 }
 
-fn split_utc(time: &UtcDateTime) -> Moment {
+fn split_utc(time: &UtcDateTime) -> SecondsAndNanos {
     (time.unix_timestamp(), time.nanosecond())
 }
 
-fn join_utc(moment: Moment) -> Option<UtcDateTime> {
+fn join_utc(moment: SecondsAndNanos) -> Option<UtcDateTime> {
     join_datetime(moment).map(|time| UtcDateTime::new(time.date(), time.time()))
 }
 
-fn split_offset(time: &OffsetDateTime) -> Moment {
+fn split_offset(time: &OffsetDateTime) -> SecondsAndNanos {
     (time.unix_timestamp(), time.nanosecond())
 }
 
 /// The instants at either end of the range have a date only with an offset.
-fn join_offset((seconds, nanos): Moment) -> Option<OffsetDateTime> {
+fn join_offset((seconds, nanos): SecondsAndNanos) -> Option<OffsetDateTime> {
     [0, -WIDEST_OFFSET, WIDEST_OFFSET].into_iter().find_map(|offset| {
         let local = join_datetime((seconds.checked_add(offset.into())?, nanos))?;
         Some(local.assume_offset(UtcOffset::from_whole_seconds(offset).ok()?))

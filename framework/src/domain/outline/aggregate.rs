@@ -1,6 +1,6 @@
 //! What an aggregate's caches depend on, beside the code of its folds.
 
-use super::{Outline, Pack, Probe, Trace, pack, trace};
+use super::{Outline, Pack, Probe, TraceType, pack, trace};
 use crate::domain::codec::Seed;
 use crate::domain::variant::AsVariant;
 use crate::domain::{Aggregate, Codec, Event, EventKind, Upcaster};
@@ -15,7 +15,7 @@ pub(crate) struct AggregateOutline {
     pub pack_state: Pack,
     /// Whether some id has this text form.
     pub is_id: fn(&str) -> bool,
-    state: Trace,
+    state: TraceType,
     kinds: &'static [EventKind],
     event_codec: Codec,
     /// Traces the fields of the kind with this index.

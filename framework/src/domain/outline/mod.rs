@@ -35,7 +35,7 @@ const DEEPEST: usize = 128;
 const MOST_TRIES: usize = 128;
 
 /// Has a type read from a probe.
-pub(crate) type Trace = fn(&mut Probe);
+pub(crate) type TraceType = fn(&mut Probe);
 
 pub(crate) fn trace<T: DeserializeOwned>(probe: &mut Probe) {
     let _ = T::deserialize(probe);

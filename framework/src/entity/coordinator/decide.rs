@@ -13,7 +13,7 @@ use crate::entity::error::RequestError;
 use crate::entity::life::Life;
 use crate::entity::live::Tentative;
 use crate::entity::request::Request;
-use crate::entity::staging::{Staged, Terms};
+use crate::entity::staging::{DecisionInputs, Staged};
 use crate::entity::transaction::{UntypedParticipant, UntypedParticipants};
 
 type StagedCommits = SmallVec<[(MemberId, Staged); 2]>;
@@ -63,10 +63,10 @@ impl CoordinatorMachine {
     ) -> Result<StagedCommits, Invalid> {
         let (Request { options, body, .. }, member) = (request, &mut self.members[id]);
         let (now, unsettled_timers) = (self.node.settings.clock.now(), member.unsettled.timers);
-        let terms = Terms { options, key: options.key.as_deref(), now, unsettled_timers };
+        let inputs = DecisionInputs { options, key: options.key.as_deref(), now, unsettled_timers };
         let entity = member.entity_mut();
         entity.prepare(options.expected_version)?;
-        let staged = entity.stage(terms, || self.node.next_commit_id(), |on| body.decide(on))?;
+        let staged = entity.stage(inputs, || self.node.next_commit_id(), |on| body.decide(on))?;
         Ok(staged.map(|staged| (id, staged)).into_iter().collect())
     }
 
@@ -113,9 +113,10 @@ impl CoordinatorMachine {
         let staged = (0..members.len()).filter(|&index| writes(index)).try_for_each(|index| {
             let member = &mut self.members[members[index]];
             let key = options.key.as_deref().filter(|_| index == 0);
-            let terms = Terms { options, key, now, unsettled_timers: member.unsettled.timers };
+            let inputs =
+                DecisionInputs { options, key, now, unsettled_timers: member.unsettled.timers };
             let id = || id.part(commits.len(), count);
-            let staged = member.entity_mut().stage(terms, id, |on| {
+            let staged = member.entity_mut().stage(inputs, id, |on| {
                 on.life.check_open(on.entity)?;
                 if key.is_some() {
                     body.decide(on)?;

@@ -12,7 +12,7 @@ use crate::entity::directory::Directory;
 use crate::entity::error::RequestError;
 use crate::entity::job::Job;
 use crate::entity::live::LiveEntity;
-use crate::journal::{Entry, Settled};
+use crate::journal::{AppendResult, Entry};
 use crate::store::StoreError;
 
 /// Jobs are bounded by their permits, and the other messages by the jobs.
@@ -27,7 +27,7 @@ pub(in crate::entity) enum CoordinatorMessage {
     Loaded(MemberId, Loading, Result<(), RequestError>),
     LookedUp(JobId, FirstUse),
     FetchedKeys(JobId, Result<FetchedKeys, RequestError>),
-    Completed(GroupId, Settled),
+    Completed(GroupId, AppendResult),
 }
 
 /// The commit that first used a key, and the position at which its transaction ends.

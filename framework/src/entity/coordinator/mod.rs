@@ -29,7 +29,7 @@ use super::directory::DirectoryShared;
 use super::recovery::{catch_up, first_use};
 use super::sealing::fetch_keys;
 use crate::domain::EntityKey;
-use crate::journal::{AppendListener, Node, Settled, has_any_moved, rest_of_transaction};
+use crate::journal::{AppendListener, AppendResult, Node, has_any_moved, rest_of_transaction};
 use crate::store::{AtomicAppend, Head};
 
 /// How often waiting transactions are held against their deadlines.
@@ -80,15 +80,15 @@ fn receive(machine: &mut CoordinatorMachine, message: CoordinatorMessage) {
         }
         CoordinatorMessage::LookedUp(job, first_use) => machine.looked_up(job, first_use),
         CoordinatorMessage::FetchedKeys(job, keys) => machine.fetched_keys(job, keys),
-        CoordinatorMessage::Completed(group, settled) => machine.completed(group, settled),
+        CoordinatorMessage::Completed(group, result) => machine.completed(group, result),
     }
 }
 
 struct GroupListener(GroupId, Inbox);
 
 impl AppendListener for GroupListener {
-    fn settled(&self, settled: Settled) {
-        let _ = self.1.send(CoordinatorMessage::Completed(self.0, settled));
+    fn completed(&self, result: AppendResult) {
+        let _ = self.1.send(CoordinatorMessage::Completed(self.0, result));
     }
 }
 
@@ -107,7 +107,7 @@ fn act(
             node.submit(write, Arc::new(GroupListener(group, inbox)));
         }),
         CoordinatorAction::Check(group, expected) => tasks.spawn(async move {
-            GroupListener(group, inbox).settled(check(&node, &expected).await);
+            GroupListener(group, inbox).completed(check(&node, &expected).await);
         }),
         CoordinatorAction::Load(member, directory, mut loading) => tasks.spawn(async move {
             let (began, Loading { entity, reservation, .. }) = (Instant::now(), &mut loading);
@@ -139,11 +139,11 @@ fn act(
 }
 
 /// Heads only move forwards, so if each is found unchanged, all were so when the check began.
-async fn check(node: &Node, expected: &[(EntityKey, Head)]) -> Settled {
+async fn check(node: &Node, expected: &[(EntityKey, Head)]) -> AppendResult {
     match has_any_moved(&*node.store.journal, expected).await {
-        Ok(false) => Settled::Committed(Default::default()),
-        Ok(true) => Settled::Conflict,
-        Err(error) => Settled::Refused(error),
+        Ok(false) => AppendResult::Committed(Default::default()),
+        Ok(true) => AppendResult::Conflict,
+        Err(error) => AppendResult::Refused(error),
     }
 }
 

@@ -11,7 +11,7 @@ use super::machine::{CoordinatorAction, CoordinatorMachine};
 use super::queued::Queued;
 use crate::domain::{EntityKey, Invalid};
 use crate::entity::error::RequestError;
-use crate::journal::{Entry, Settled, Write};
+use crate::journal::{AppendResult, Entry, Write};
 use crate::store::{AtomicAppend, Head};
 
 impl CoordinatorMachine {
@@ -69,12 +69,12 @@ impl CoordinatorMachine {
             expected.swap_remove(latest);
         }
         match expected.is_empty() || self.node.is_alone() {
-            true => self.completed(id, Settled::Committed(Default::default())),
+            true => self.completed(id, AppendResult::Committed(Default::default())),
             false => self.actions.push(CoordinatorAction::Check(id, expected)),
         }
     }
 
-    pub fn completed(&mut self, id: GroupId, settled: Settled) {
+    pub fn completed(&mut self, id: GroupId, result: AppendResult) {
         let JobGroup { members, jobs, .. } = self.groups.remove(id);
         for &id in &members {
             let member = &mut self.members[id];
@@ -84,16 +84,16 @@ impl CoordinatorMachine {
                 self.unblocked.push(id);
             }
             if let Some(fairness) = &mut member.entity_mut().fairness {
-                fairness.settled(&settled);
+                fairness.completed(&result);
             }
         }
         self.woken.extend(&members);
 
-        let (error, is_stale) = match settled {
-            Settled::Committed(entries) => return self.answer(jobs, &entries),
-            Settled::Conflict => (None, true),
-            Settled::Refused(error) => (Some(error.into()), false),
-            Settled::InDoubt(error) => (Some(RequestError::InDoubt(error.into())), true),
+        let (error, is_stale) = match result {
+            AppendResult::Committed(entries) => return self.answer(jobs, &entries),
+            AppendResult::Conflict => (None, true),
+            AppendResult::Refused(error) => (Some(error.into()), false),
+            AppendResult::InDoubt(error) => (Some(RequestError::InDoubt(error.into())), true),
         };
         for &member in &members {
             self.start_over(member);

@@ -13,7 +13,7 @@ use crate::entity::body::Body;
 use crate::entity::command::EncodedOutcome;
 use crate::entity::decision::DecisionContext;
 use crate::entity::job::Response;
-use crate::entity::typed::{State, downcast_mut};
+use crate::entity::typed::{EntityState, downcast_mut};
 use crate::store::{Keyed, KeyedOutcome};
 
 /// The participants may each have another codec, and only this one tolerates added fields.
@@ -92,7 +92,7 @@ where
         Ok(())
     }
 
-    fn finish(&mut self, _: &dyn State) {
+    fn finish(&mut self, _: &dyn EntityState) {
         self.closure = None;
     }
 

@@ -13,5 +13,5 @@ pub use participants::{IntoParticipants, Participants};
 pub use rejection::{Rejected, RejectedAt, RejectedBy};
 pub use sending::Transaction;
 
-pub(crate) use participants::{Names, run};
+pub(crate) use participants::{ParticipantNames, run};
 pub(crate) use parts::{Effects, UntypedParticipant, UntypedParticipants};

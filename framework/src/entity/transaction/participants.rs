@@ -25,7 +25,7 @@ pub trait IntoParticipants {
     type Participants: Participants;
 
     #[doc(hidden)]
-    fn name(&self, names: &mut Names);
+    fn name(&self, names: &mut ParticipantNames);
 }
 
 /// The types that follow from a transaction's entities.
@@ -50,7 +50,7 @@ pub trait Participants: 'static {
 }
 
 #[derive(Default)]
-pub struct Names {
+pub struct ParticipantNames {
     pub(in crate::entity) addresses: Vec<Address>,
     /// The length of each list.
     pub(in crate::entity) lengths: Vec<usize>,
@@ -101,7 +101,7 @@ fn foreign_rejection() -> Invalid {
 impl<A: Evolve> IntoParticipants for Entity<A> {
     type Participants = Self;
 
-    fn name(&self, names: &mut Names) {
+    fn name(&self, names: &mut ParticipantNames) {
         names.addresses.push(self.address.clone());
     }
 }
@@ -124,7 +124,7 @@ impl<A: Evolve> Participants for Entity<A> {
 impl<P: IntoParticipants> IntoParticipants for &P {
     type Participants = P::Participants;
 
-    fn name(&self, names: &mut Names) {
+    fn name(&self, names: &mut ParticipantNames) {
         P::name(self, names);
     }
 }
@@ -132,7 +132,7 @@ impl<P: IntoParticipants> IntoParticipants for &P {
 impl<P: IntoParticipants> IntoParticipants for Vec<P> {
     type Participants = Vec<P::Participants>;
 
-    fn name(&self, names: &mut Names) {
+    fn name(&self, names: &mut ParticipantNames) {
         names.lengths.push(self.len());
         self.iter().for_each(|each| each.name(names));
     }
@@ -157,7 +157,7 @@ macro_rules! tuples {
         impl<$($P: IntoParticipants),+> IntoParticipants for ($($P,)+) {
             type Participants = ($($P::Participants,)+);
 
-            fn name(&self, names: &mut Names) {
+            fn name(&self, names: &mut ParticipantNames) {
                 $(self.$field.name(names);)+
             }
         }

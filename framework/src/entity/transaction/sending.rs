@@ -10,7 +10,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::body::{Transacted, TransactionBody, TransactionCodec, receipt};
-use super::{IntoParticipants, Names, Participants, Rejected, TransactionReceipt};
+use super::{IntoParticipants, ParticipantNames, Participants, Rejected, TransactionReceipt};
 use crate::base::{SendError, deadline_after};
 use crate::domain::{EntityKey, Evolve, Invalid, Metadata, Timestamp, limits};
 use crate::entity::address::Address;
@@ -39,7 +39,7 @@ pub struct Transaction<P: Participants, F, Reply: 'static> {
 
 struct Untyped {
     shared: Arc<DirectoryShared>,
-    names: Names,
+    names: ParticipantNames,
     options: SendOptions,
     /// Without an entity, it is the first participant's.
     expected: Vec<(Option<EntityKey>, u64)>,
@@ -130,7 +130,13 @@ impl<P: Participants, F, Reply> Transaction<P, F, Reply> {
 impl Untyped {
     /// Gives `request` its options, and starts its time.
     fn prepare(self, mut request: Box<Request>) -> Result<Outgoing, RequestError> {
-        let Self { shared, names: Names { addresses, lengths }, options, expected, timeout } = self;
+        let Self {
+            shared,
+            names: ParticipantNames { addresses, lengths },
+            options,
+            expected,
+            timeout,
+        } = self;
         check(&shared, &addresses)?;
         if !shared.has_transactions {
             return Err(Invalid::malformed("a transaction", AtomicAppend::unsupported()).into());

@@ -7,7 +7,7 @@ use crate::base::{Obstacle, deadline_after};
 use crate::domain::{Slice, Slices};
 use crate::journal::Entry;
 use crate::view::Touches;
-use crate::view::question::{Found, Question, ViewAnswer};
+use crate::view::question::{AnswerValue, Question, ViewAnswer};
 use crate::view::reader::Basis;
 
 impl Subject {
@@ -69,17 +69,17 @@ impl Subject {
     }
 
     /// Whether the row under `key` may be part of `found`.
-    fn concerns(&self, found: &Found, key: &[u8]) -> bool {
+    fn concerns(&self, found: &AnswerValue, key: &[u8]) -> bool {
         match (&self.question, found) {
             (Question::Keys(keys), _) => keys.iter().any(|wanted| wanted == key),
-            (_, Found::Page(items, _)) => items.iter().any(|item| item.key == key),
+            (_, AnswerValue::Page(items, _)) => items.iter().any(|item| item.key == key),
             _ => true,
         }
     }
 
     /// What `found` becomes with `later` commits folded on, if that can be told from it alone.
-    fn carried_on(&self, found: &Found, later: &[Arc<Entry>]) -> Option<Found> {
-        let (Question::Keys(keys), Found::Rows(rows)) = (&self.question, found) else {
+    fn carried_on(&self, found: &AnswerValue, later: &[Arc<Entry>]) -> Option<AnswerValue> {
+        let (Question::Keys(keys), AnswerValue::Rows(rows)) = (&self.question, found) else {
             return None;
         };
         let (mut rows, mut touches) = (rows.clone(), Touches::default());
@@ -91,7 +91,7 @@ impl Subject {
                 }
             }
         }
-        Some(Found::Rows(rows))
+        Some(AnswerValue::Rows(rows))
     }
 }
 

@@ -13,7 +13,7 @@ use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use crate::domain::Position;
 use crate::view::question::{Dependencies, hash_of};
-use crate::view::span::Span;
+use crate::view::span::KeySpan;
 
 /// How many buckets of keys remember when they were last touched.
 const BUCKETS: usize = 32_768;
@@ -25,7 +25,7 @@ pub(super) type Order = Option<u8>;
 /// What a watch has asked about.
 pub(super) enum WatchScope {
     Keys(Vec<u64>),
-    Span(Order, Span),
+    Span(Order, KeySpan),
 }
 
 /// Why a watch should read again. A reset counts as a touch too.
@@ -39,7 +39,7 @@ pub(super) enum Staleness {
 
 struct Interest {
     wake: Arc<Notify>,
-    span: Option<(Order, Span)>,
+    span: Option<(Order, KeySpan)>,
     /// Its keys are sorted.
     dependencies: Dependencies,
     /// Its answer has every commit up to here.

@@ -19,7 +19,7 @@ use crate::domain::Position;
 use crate::journal::{Entry, Pace, TailBounds};
 use crate::view::Touches;
 use crate::view::core::Core;
-use crate::view::question::{Dependencies, Found, Question, hash_of};
+use crate::view::question::{AnswerValue, Dependencies, Question, hash_of};
 use crate::view::reader::Freshness;
 
 /// How many rows are read at once.
@@ -137,7 +137,9 @@ impl MatcherState {
 
     async fn match_places(&self, keys: &[Vec<u8>], touched: &[Position]) -> Result<(), Error> {
         let answer = self.core.look_up(keys, Freshness::default()).await?;
-        let Found::Rows(rows) = answer.seen.value else { unreachable!("rows were asked for") };
+        let AnswerValue::Rows(rows) = answer.seen.value else {
+            unreachable!("rows were asked for")
+        };
         let indexes = self.interests.lock().indexes();
         for ((key, row), position) in keys.iter().zip(&rows).zip(touched) {
             for &index in &indexes {

@@ -22,8 +22,8 @@ pub(super) use self::shared::Watches;
 use self::shared::{Published, SharedWatch};
 use super::Seen;
 use super::core::Core;
-use super::question::{Found, SameTotal, ViewAnswer};
-use super::read::Asked;
+use super::question::{AnswerValue, SameTotal, ViewAnswer};
+use super::read::AskedQuestion;
 use super::reader::Freshness;
 use crate::base::{Error, Obstacle};
 
@@ -50,7 +50,7 @@ impl<T> Update<T> {
 }
 
 /// Each answer, with whether it corrects the one before.
-pub(super) type Answers = BoxStream<'static, Result<(Seen<Found>, bool), Error>>;
+pub(super) type Answers = BoxStream<'static, Result<(Seen<AnswerValue>, bool), Error>>;
 
 /// A stream of a read's answers. One that is polled slowly skips some, and ends on the true one.
 ///
@@ -58,11 +58,11 @@ pub(super) type Answers = BoxStream<'static, Result<(Seen<Found>, bool), Error>>
 #[must_use = "streams do nothing unless they are polled"]
 pub struct Watch<T> {
     answers: Answers,
-    convert: fn(Found) -> T,
+    convert: fn(AnswerValue) -> T,
 }
 
 impl<T> Watch<T> {
-    pub(super) fn new(answers: Answers, convert: fn(Found) -> T) -> Self {
+    pub(super) fn new(answers: Answers, convert: fn(AnswerValue) -> T) -> Self {
         Self { answers, convert }
     }
 }
@@ -89,7 +89,7 @@ impl<T> fmt::Debug for Watch<T> {
     }
 }
 
-pub(super) fn start(asked: Asked, how: Freshness, same_total: SameTotal) -> Answers {
+pub(super) fn start(asked: AskedQuestion, how: Freshness, same_total: SameTotal) -> Answers {
     let shared = match asked {
         Ok((core, question)) => SharedWatch::join(core, question, how, same_total),
         Err(invalid) => return stream::iter([Err(invalid.into())]).boxed(),
@@ -127,7 +127,7 @@ struct Watcher {
 }
 
 impl Watcher {
-    async fn next(&mut self) -> Result<(Seen<Found>, bool), Error> {
+    async fn next(&mut self) -> Result<(Seen<AnswerValue>, bool), Error> {
         loop {
             let Published { version, result, corrects } = self.shared.after(self.version).await?;
             self.version = Some(version);

@@ -20,7 +20,7 @@ use crate::base::{Backoff, Error, Obstacle, guarded_async};
 use crate::domain::{Position, Slice, Slices};
 use crate::view::Seen;
 use crate::view::core::Core;
-use crate::view::question::{Found, Question, SameTotal, ViewAnswer};
+use crate::view::question::{AnswerValue, Question, SameTotal, ViewAnswer};
 use crate::view::reader::Freshness;
 
 /// A read that takes longer than this is probably waiting, and lets the next one have its turn.
@@ -76,7 +76,7 @@ impl Hash for Subject {
 
 impl Subject {
     pub fn is_same(&self, old: &ViewAnswer, new: &ViewAnswer) -> bool {
-        let flags = |seen: &Seen<Found>| (seen.provisional, seen.incomplete, seen.outdated);
+        let flags = |seen: &Seen<AnswerValue>| (seen.provisional, seen.incomplete, seen.outdated);
         flags(&old.seen) == flags(&new.seen)
             && old.seen.value.equals(&new.seen.value, self.same_total)
     }

@@ -9,14 +9,14 @@ use axum::http::StatusCode;
 use serde::Deserialize;
 use tokio::time::timeout;
 
-use super::Shared;
+use super::ConsoleShared;
 use crate::base::Obstacle;
 use crate::domain::Invalid;
 use crate::web::{Problem, SameOrigin};
 
 #[derive(Deserialize)]
 #[serde(tag = "action", rename_all = "snake_case", deny_unknown_fields)]
-pub(super) enum Action {
+pub(super) enum ConsoleAction {
     PauseView {
         name: String,
     },
@@ -54,8 +54,8 @@ pub(super) enum Action {
     },
 }
 
-impl Action {
-    async fn carry_out(self, shared: Arc<Shared>) -> Result<(), Problem> {
+impl ConsoleAction {
+    async fn carry_out(self, shared: Arc<ConsoleShared>) -> Result<(), Problem> {
         let app = &shared.app;
         match self {
             Self::PauseView { name } => app.view_named(&name)?.pause().await?,
@@ -92,8 +92,8 @@ impl Action {
 /// Answers 204 when the action is done, and 202 if it is still under way at the app's timeout.
 pub(super) async fn serve(
     _: SameOrigin,
-    State(shared): State<Arc<Shared>>,
-    action: Result<Json<Action>, JsonRejection>,
+    State(shared): State<Arc<ConsoleShared>>,
+    action: Result<Json<ConsoleAction>, JsonRejection>,
 ) -> Result<StatusCode, Problem> {
     if !shared.has_actions {
         return Err(Problem::new(StatusCode::FORBIDDEN, "read_only", "this console is read-only"));

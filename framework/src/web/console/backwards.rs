@@ -12,7 +12,7 @@ const FIRST_WIDTH: u64 = 256;
 const FIRST_LIMIT: usize = 64;
 const LARGEST_LIMIT: usize = 1024;
 
-pub(super) enum Source<'a> {
+pub(super) enum CommitSource<'a> {
     /// The commits of these aggregates, or of all if none is named.
     Aggregates(&'a [String]),
     Entity(&'a EntityKey),
@@ -20,7 +20,7 @@ pub(super) enum Source<'a> {
 
 pub(super) struct Backwards<'a> {
     journal: &'a dyn Journal,
-    source: Source<'a>,
+    source: CommitSource<'a>,
     /// What is still to be read lies above `floor`, up to and including `top`.
     floor: Position,
     top: Position,
@@ -32,7 +32,7 @@ impl<'a> Backwards<'a> {
     /// `top` is no later than the journal's end.
     pub fn new(
         journal: &'a dyn Journal,
-        source: Source<'a>,
+        source: CommitSource<'a>,
         floor: Position,
         top: Position,
     ) -> Self {
@@ -48,11 +48,11 @@ impl<'a> Backwards<'a> {
     pub async fn step(&mut self) -> Result<Vec<Stored>, StoreError> {
         let after = Position::new(self.top.get().saturating_sub(self.width)).max(self.floor);
         let (mut commits, through) = match self.source {
-            Source::Aggregates(names) => {
+            CommitSource::Aggregates(names) => {
                 let page = self.journal.read(after, names, self.limit).await?;
                 (page.commits, page.through)
             }
-            Source::Entity(entity) => {
+            CommitSource::Entity(entity) => {
                 let commits = self.journal.history(entity, after).await?;
                 let through = commits.last().map_or(after, |last| last.position);
                 (commits, through)

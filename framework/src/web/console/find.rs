@@ -10,9 +10,9 @@ use foldhash::HashSet;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::backwards::{Backwards, Source};
+use super::backwards::{Backwards, CommitSource};
 use super::history::{marker_of, transaction};
-use super::{Shared, rows};
+use super::{ConsoleShared, rows};
 use crate::base::Error;
 use crate::domain::{EntityKey, Invalid, Position, Timestamp, limits};
 use crate::journal::Entry;
@@ -43,16 +43,18 @@ fn summary(Stored { entity, position, commit, .. }: &Stored) -> Value {
 }
 
 /// The journal's newest commits, newest first.
-pub(super) async fn recent(State(shared): State<Arc<Shared>>) -> Result<Json<Vec<Value>>, Error> {
+pub(super) async fn recent(
+    State(shared): State<Arc<ConsoleShared>>,
+) -> Result<Json<Vec<Value>>, Error> {
     let journal = &*shared.app.node().store.journal;
     let end = journal.end().await?;
-    let newest = Backwards::new(journal, Source::Aggregates(&[]), Position::START, end);
+    let newest = Backwards::new(journal, CommitSource::Aggregates(&[]), Position::START, end);
     Ok(Json(newest.take(SHOWN, usize::MAX).await?.0.iter().map(summary).collect()))
 }
 
 /// A commit matches if it meets all that is given.
 #[derive(Deserialize)]
-pub(super) struct Wanted {
+pub(super) struct FindParams {
     aggregate: Option<String>,
     /// Part of an id, in either case.
     part: Option<String>,
@@ -70,7 +72,7 @@ pub(super) struct Wanted {
 }
 
 struct Search<'a> {
-    wanted: &'a Wanted,
+    wanted: &'a FindParams,
     lowercase_part: Option<String>,
     row: Option<(&'a Core, Vec<u8>)>,
 }
@@ -78,7 +80,7 @@ struct Search<'a> {
 impl Search<'_> {
     /// `None` if it cannot be told.
     fn matches(&self, entry: &Entry) -> Option<bool> {
-        let Wanted { event, tag, from, until, .. } = self.wanted;
+        let FindParams { event, tag, from, until, .. } = self.wanted;
         let Stored { entity, commit, .. } = &entry.stored;
         let is_wanted = |it: &EventRecord| {
             event.as_ref().is_none_or(|name| it.name.eq_ignore_ascii_case(name))
@@ -100,15 +102,15 @@ impl Search<'_> {
 
 /// Each entity that has a matching commit in the next stretch of the journal, with its newest one.
 pub(super) async fn serve(
-    State(shared): State<Arc<Shared>>,
-    wanted: Result<Query<Wanted>, QueryRejection>,
+    State(shared): State<Arc<ConsoleShared>>,
+    wanted: Result<Query<FindParams>, QueryRejection>,
 ) -> Result<Json<Value>, Problem> {
     Ok(Json(find(&shared, &wanted?.0).await?))
 }
 
-async fn find(shared: &Shared, wanted: &Wanted) -> Result<Value, Error> {
+async fn find(shared: &ConsoleShared, wanted: &FindParams) -> Result<Value, Error> {
     let journal = &*shared.app.node().store.journal;
-    let Wanted { aggregate, part, event, tag, .. } = wanted;
+    let FindParams { aggregate, part, event, tag, .. } = wanted;
     for (what, text, limit) in [
         ("an aggregate's name", aggregate, limits::NAME),
         ("a part of an id", part, limits::ID),
@@ -138,7 +140,7 @@ async fn find(shared: &Shared, wanted: &Wanted) -> Result<Value, Error> {
         (None, None) => {}
     }
     let search = Search { wanted, lowercase_part: part.as_deref().map(str::to_lowercase), row };
-    let commits = Backwards::new(journal, Source::Aggregates(&aggregates), floor, top);
+    let commits = Backwards::new(journal, CommitSource::Aggregates(&aggregates), floor, top);
     let mut answer = scan(commits, &search).await?;
     answer["is_unknown"] = json!(aggregate.is_some() && schema.is_none());
     answer["exact"] = match (part, wanted.through) {
@@ -179,7 +181,7 @@ async fn scan(mut commits: Backwards<'_>, search: &Search<'_>) -> Result<Value, 
 
 /// The entities that have exactly this id, however old they are.
 async fn with_id(
-    shared: &Shared,
+    shared: &ConsoleShared,
     aggregates: &[String],
     id: &str,
 ) -> Result<Vec<EntityKey>, Error> {

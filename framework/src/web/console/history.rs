@@ -10,8 +10,8 @@ use axum::extract::{Query, State};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::backwards::{Backwards, Source};
-use super::{Shared, personal};
+use super::backwards::{Backwards, CommitSource};
+use super::{ConsoleShared, personal};
 use crate::base::Error;
 use crate::domain::{Codec, CommitId, Invalid, Position, TransactionPart};
 use crate::journal::{Entry, History, Schema, plain};
@@ -25,7 +25,7 @@ const PAGE_BYTES: usize = 256 * 1024;
 const BYTES_SHOWN: usize = 512;
 
 #[derive(Deserialize)]
-pub(super) struct Wanted {
+pub(super) struct HistoryParams {
     aggregate: String,
     id: String,
     #[serde(default)]
@@ -35,13 +35,13 @@ pub(super) struct Wanted {
 }
 
 pub(super) async fn serve(
-    State(shared): State<Arc<Shared>>,
-    wanted: Result<Query<Wanted>, QueryRejection>,
+    State(shared): State<Arc<ConsoleShared>>,
+    wanted: Result<Query<HistoryParams>, QueryRejection>,
 ) -> Result<Json<Value>, Problem> {
     Ok(Json(page(&shared, wanted?.0).await?))
 }
 
-async fn page(shared: &Shared, wanted: Wanted) -> Result<Value, Error> {
+async fn page(shared: &ConsoleShared, wanted: HistoryParams) -> Result<Value, Error> {
     let (entity, schema) = shared.entity(&wanted.aggregate, &wanted.id)?;
     let (node, entity) = (shared.app.node(), &entity);
     let journal = &*node.store.journal;
@@ -55,7 +55,7 @@ async fn page(shared: &Shared, wanted: Wanted) -> Result<Value, Error> {
     let (entries, has_earlier) = match wanted.through {
         Some(through) => {
             let top = through.min(head.position);
-            let earlier = Backwards::new(journal, Source::Entity(entity), floor, top);
+            let earlier = Backwards::new(journal, CommitSource::Entity(entity), floor, top);
             let (commits, has_more) = earlier.take(PAGE_COMMITS, PAGE_BYTES).await?;
             (commits.into_iter().rev().map(Entry::read).collect(), has_more)
         }

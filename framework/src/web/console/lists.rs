@@ -7,7 +7,7 @@ use axum::extract::State;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::Shared;
+use super::ConsoleShared;
 use crate::base::Error;
 use crate::handler::DeadLetter;
 use crate::timer::PendingTimer;
@@ -27,7 +27,7 @@ fn first<T>(all: impl IntoIterator<Item = T>, show: impl Fn(T) -> Value) -> Json
 }
 
 /// Those that have been parked longest come first.
-pub(super) async fn letters(State(shared): State<Arc<Shared>>) -> Result<Json<List>, Error> {
+pub(super) async fn letters(State(shared): State<Arc<ConsoleShared>>) -> Result<Json<List>, Error> {
     let mut letters = Vec::new();
     for running in &shared.app.0.handlers {
         letters.extend(shared.app.handler(&running.processor.name).dead_letters().await?);
@@ -39,12 +39,14 @@ pub(super) async fn letters(State(shared): State<Arc<Shared>>) -> Result<Json<Li
     ))
 }
 
-pub(super) async fn timers(State(shared): State<Arc<Shared>>) -> Result<Json<List>, Error> {
+pub(super) async fn timers(State(shared): State<Arc<ConsoleShared>>) -> Result<Json<List>, Error> {
     let show = |it: PendingTimer| json!({ "entity": it.entity, "key": it.key, "due": it.due });
     Ok(first(shared.app.timers(SHOWN + 1).await?, show))
 }
 
-pub(super) async fn bookmarks(State(shared): State<Arc<Shared>>) -> Result<Json<List>, Error> {
+pub(super) async fn bookmarks(
+    State(shared): State<Arc<ConsoleShared>>,
+) -> Result<Json<List>, Error> {
     let show = |(name, position)| json!({ "name": name, "position": position });
     Ok(first(shared.app.bookmarks().list().await?, show))
 }

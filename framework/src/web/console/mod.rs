@@ -49,7 +49,7 @@ pub struct Console {
 }
 
 /// What the routes of one router share.
-struct Shared {
+struct ConsoleShared {
     app: App,
     has_actions: bool,
     opens_values: bool,
@@ -58,7 +58,7 @@ struct Shared {
     starting_rebuild: tokio::sync::Mutex<()>,
 }
 
-impl Shared {
+impl ConsoleShared {
     /// The aggregate that is stored under this name, or else has been renamed to it.
     fn schema(&self, name: &str) -> Option<Schema> {
         let schemas = self.app.0.entities.schemas();
@@ -98,7 +98,8 @@ impl Console {
     pub fn router<S>(self) -> Router<S> {
         let Self { app, has_actions, opens_values } = self;
         let (samples, starting_rebuild) = Default::default();
-        let shared = Arc::new(Shared { app, has_actions, opens_values, samples, starting_rebuild });
+        let shared =
+            Arc::new(ConsoleShared { app, has_actions, opens_values, samples, starting_rebuild });
         shared.app.node().tasks.spawn(overview::sample(Arc::downgrade(&shared)));
         Router::new()
             .route("/", get(page::serve))

@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use serde::Serialize;
 use tokio::time::{MissedTickBehavior, interval};
 
-use super::Shared;
+use super::ConsoleShared;
 use crate::app::Status;
 use crate::domain::Timestamp;
 use crate::processor::ProcessorStatus;
@@ -20,11 +20,11 @@ const SAMPLES_KEPT: usize = 600;
 
 /// The latest samples, oldest first.
 #[derive(Default)]
-pub(super) struct Samples(Mutex<VecDeque<Sample>>);
+pub(super) struct Samples(Mutex<VecDeque<ChartSample>>);
 
 /// Times are in milliseconds.
 #[derive(Clone, Copy, Serialize)]
-struct Sample {
+struct ChartSample {
     /// Since sampling began, by a clock that is never set.
     at: u128,
     commits: u64,
@@ -38,7 +38,7 @@ fn longest_lag(processors: &[ProcessorStatus]) -> u128 {
 }
 
 /// Holds the console only while it samples, so that it keeps no app alive.
-pub(super) async fn sample(shared: Weak<Shared>) {
+pub(super) async fn sample(shared: Weak<ConsoleShared>) {
     let (began, mut ticks) = (Instant::now(), interval(SAMPLE_EVERY));
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
     loop {
@@ -51,7 +51,7 @@ pub(super) async fn sample(shared: Weak<Shared>) {
         if samples.len() == SAMPLES_KEPT {
             samples.pop_front();
         }
-        samples.push_back(Sample { at, commits, view_lag, handler_lag });
+        samples.push_back(ChartSample { at, commits, view_lag, handler_lag });
     }
 }
 
@@ -68,11 +68,11 @@ pub(super) struct Overview {
     /// What each view's keys are made of.
     keys: BTreeMap<&'static str, String>,
     status: Status,
-    samples: VecDeque<Sample>,
+    samples: VecDeque<ChartSample>,
 }
 
-pub(super) async fn serve(State(shared): State<Arc<Shared>>) -> Json<Overview> {
-    let Shared { app, has_actions, samples, .. } = &*shared;
+pub(super) async fn serve(State(shared): State<Arc<ConsoleShared>>) -> Json<Overview> {
+    let ConsoleShared { app, has_actions, samples, .. } = &*shared;
     let (status, schemas) = (app.status().await, app.0.entities.schemas());
     Json(Overview {
         has_actions: *has_actions,

@@ -6,20 +6,20 @@ use foldhash::HashMap;
 use futures::future::{BoxFuture, try_join_all};
 use serde_json::Value;
 
-use super::Shared;
+use super::ConsoleShared;
 use crate::base::Error;
 use crate::domain::personal::Sealed;
 use crate::journal::replace_sealed;
 use crate::personal::PersonalData;
 
 /// Replaces the sealed values in what [`commit`](super::history::commit) has given.
-pub(super) async fn show(shared: &Shared, commits: &mut [Value]) -> Result<(), Error> {
+pub(super) async fn show(shared: &ConsoleShared, commits: &mut [Value]) -> Result<(), Error> {
     replace(shared, commits.iter_mut().flat_map(stored_values).collect()).await
 }
 
 /// The same in what [`value::show`](super::value::show) has given.
 pub(super) fn show_values<'a>(
-    shared: &'a Shared,
+    shared: &'a ConsoleShared,
     values: impl IntoIterator<Item = &'a mut Value>,
 ) -> BoxFuture<'a, Result<(), Error>> {
     let texts = values.into_iter().filter_map(|value| match value.get_mut("json") {
@@ -29,7 +29,7 @@ pub(super) fn show_values<'a>(
     Box::pin(replace(shared, texts.collect()))
 }
 
-async fn replace(shared: &Shared, mut texts: Vec<&mut String>) -> Result<(), Error> {
+async fn replace(shared: &ConsoleShared, mut texts: Vec<&mut String>) -> Result<(), Error> {
     let mut opened = HashMap::default();
     if shared.opens_values && shared.app.0.entities.keyring().is_some() {
         let mut values = Vec::new();

@@ -8,7 +8,7 @@ use axum::extract::{Query, State};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Shared, personal, value};
+use super::{ConsoleShared, personal, value};
 use crate::base::Error;
 use crate::domain::{EntityKey, Invalid, guarded, key_from_text, key_to_json};
 use crate::view::{Core, Cursor, InspectedRow};
@@ -17,7 +17,7 @@ use crate::web::Problem;
 const PAGE_ROWS: usize = 20;
 
 #[derive(Deserialize)]
-pub(super) struct Wanted {
+pub(super) struct RowsParams {
     view: String,
     #[serde(default)]
     confirmed: bool,
@@ -33,10 +33,10 @@ pub(super) fn encoded_key(hexadecimal: &str) -> Result<Vec<u8>, Invalid> {
 }
 
 pub(super) async fn serve(
-    State(shared): State<Arc<Shared>>,
-    wanted: Result<Query<Wanted>, QueryRejection>,
+    State(shared): State<Arc<ConsoleShared>>,
+    wanted: Result<Query<RowsParams>, QueryRejection>,
 ) -> Result<Json<Value>, Problem> {
-    let Wanted { view, confirmed, key, row, cursor } = wanted?.0;
+    let RowsParams { view, confirmed, key, row, cursor } = wanted?.0;
     let view = shared.app.view_named(&view)?.clone();
     let key = match (row, key) {
         (Some(row), _) => Some(encoded_key(&row)?),

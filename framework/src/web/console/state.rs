@@ -9,24 +9,24 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::time::timeout;
 
-use super::{Shared, personal, value};
+use super::{ConsoleShared, personal, value};
 use crate::base::Error;
 use crate::domain::{Invalid, guarded};
 use crate::journal::{Moment, Versioned};
 use crate::web::Problem;
 
 #[derive(Deserialize)]
-pub(super) struct Wanted {
+pub(super) struct StateParams {
     aggregate: String,
     id: String,
     version: Option<u64>,
 }
 
 pub(super) async fn serve(
-    State(shared): State<Arc<Shared>>,
-    wanted: Result<Query<Wanted>, QueryRejection>,
+    State(shared): State<Arc<ConsoleShared>>,
+    wanted: Result<Query<StateParams>, QueryRejection>,
 ) -> Result<Json<Value>, Problem> {
-    let Wanted { aggregate, id, version } = wanted?.0;
+    let StateParams { aggregate, id, version } = wanted?.0;
     let (entity, schema) = shared.entity(&aggregate, &id)?;
     let schema = schema.ok_or_else(|| Invalid::unknown("aggregate", &aggregate))?;
     if !guarded("parsing", || (schema.outline.is_id)(&id))? {

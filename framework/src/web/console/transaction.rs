@@ -9,23 +9,23 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::history::commit;
-use super::{Shared, personal};
+use super::{ConsoleShared, personal};
 use crate::base::Error;
 use crate::domain::{Invalid, Position};
 use crate::journal::{Entry, transaction_at};
 use crate::web::Problem;
 
 #[derive(Deserialize)]
-pub(super) struct Wanted {
+pub(super) struct TransactionParams {
     /// That of any of its commits.
     position: Position,
 }
 
 pub(super) async fn serve(
-    State(shared): State<Arc<Shared>>,
-    wanted: Result<Query<Wanted>, QueryRejection>,
+    State(shared): State<Arc<ConsoleShared>>,
+    wanted: Result<Query<TransactionParams>, QueryRejection>,
 ) -> Result<Json<Value>, Problem> {
-    let (Wanted { position }, app) = (wanted?.0, &shared.app);
+    let (TransactionParams { position }, app) = (wanted?.0, &shared.app);
     let found = transaction_at(&*app.node().store.journal, position).await.map_err(Error::from)?;
     if found.is_empty() {
         return Err(Invalid::unknown("transaction", &position.to_string()).into());

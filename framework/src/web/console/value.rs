@@ -4,7 +4,7 @@ use std::any::Any;
 
 use serde_json::{Value, json};
 
-use super::Shared;
+use super::ConsoleShared;
 use crate::base::{Error, Obstacle};
 use crate::domain::{Codec, Pack, guarded, limits};
 use crate::journal::plain;
@@ -51,7 +51,7 @@ fn cut(json: &str, most: usize) -> &str {
 }
 
 pub(super) async fn on_thread<T: Send + 'static>(
-    shared: &Shared,
+    shared: &ConsoleShared,
     work: impl FnOnce() -> T + Send + 'static,
 ) -> Result<T, Error> {
     let done = shared.app.node().tasks.runtime.spawn_blocking(work).await;
