@@ -62,7 +62,7 @@ const brokenTimers = ({ broken_timers: timers }, now) => timers.length > 0 && [
   h("section.card.processor",
     firstFew(timers, ["timer does not fire.", "timers do not fire."], ["Entity", "Key", "Failure.wide", "Due.number"], (it) => [
       entityLink(it.entity), stored(it.key),
-      [h("div", stored(it.reason)), h("small", counted(it.attempts, "attempt"))], relative(it.due, now),
+      [h("div", stored(it.last_error)), h("small", counted(it.attempts, "attempt"))], relative(it.due, now),
     ])),
 ];
 
