@@ -26,6 +26,22 @@ use crate::unique::Unique;
 use crate::view::{Core, Fold};
 
 /// Declares what an app consists of. Start with [`App::builder`].
+///
+/// ```no_run
+/// # mod bank { include!(concat!(env!("CARGO_MANIFEST_DIR"), "/src/doctest.rs")); }
+/// # use bank::*;
+/// // One function serves `main`, the tests and `check`.
+/// fn program() -> Builder {
+///     App::builder()
+///         .aggregate::<Account>()
+///         .projection::<Statement>()
+///         .timeout(Duration::from_secs(3))
+/// }
+///
+/// # async fn example() -> Outcome {
+/// let app = program().open("./data").await?;
+/// # Ok(()) }
+/// ```
 #[derive(Default)]
 #[must_use = "an app starts only when it is opened"]
 pub struct Builder {
@@ -63,8 +79,7 @@ impl Builder {
         self
     }
 
-    /// Feeds a read model in a database of the application's own. It is operated as a handler
-    /// of this name is.
+    /// Feeds a read model in your own database. Operate it through [`App::handler`], by this name.
     pub fn read_model(mut self, name: impl Into<String>, model: impl ReadModel) -> Self {
         self.read_models.push(ReadModelDeclaration { name: name.into(), model: Arc::new(model) });
         self
@@ -77,8 +92,8 @@ impl Builder {
         self
     }
 
-    /// Says that the program lacks the stored aggregate, handler or view of this name on purpose:
-    /// it has been retired, or is another service's. It is then not reported.
+    /// Stops reporting that the store has an aggregate, a handler or a view of this name which the
+    /// program lacks. Use it for one that has been retired, or belongs to another service.
     pub fn ignoring(mut self, name: impl Into<String>) -> Self {
         self.ignored.push(name.into());
         self
@@ -145,16 +160,20 @@ impl Builder {
         self
     }
 
-    /// How many commands may be queued or in flight, of which half for one entity. Further ones
-    /// wait for room for half of their timeout. The default is 65,536.
+    /// How many commands may be queued or in flight. The default is 65,536.
+    ///
+    /// One entity may use half of that. A command that finds no room waits for up to half of its
+    /// timeout.
     pub fn pending_commands(mut self, most: u32) -> Self {
         self.settings.pending_commands = most;
         self
     }
 
-    /// How many entities of each aggregate may be in memory. The least recently used idle one makes
-    /// room. By default 16,384 may have work at once, and with it an actor of about 8 KB, and only
-    /// [`entity_memory`](Self::entity_memory) bounds the idle ones.
+    /// How many entities of each aggregate may be in memory. To make room, the least recently used
+    /// idle one is evicted.
+    ///
+    /// By default 16,384 may be busy at once, each with an actor of about 8 KB, and idle ones are
+    /// limited only by [`entity_memory`](Self::entity_memory).
     pub fn live_entities(mut self, most: usize) -> Self {
         self.settings.live_entities = Some(most);
         self

@@ -19,7 +19,7 @@ use crate::store::{
 use crate::view::{Fold, Ownership};
 
 impl Builder {
-    /// Reports what this program would make of the store at `location`, and changes nothing.
+    /// Checks whether this program is compatible with the store at `location`, and changes nothing.
     ///
     /// It reads the whole journal, and runs no handler, timer or view. On a server it can run
     /// beside live nodes. A folder is copied into the temporary directory first, and no app may

@@ -22,6 +22,19 @@ use crate::view::{Core, View, remove_tables};
 
 /// A running app: one node on one store. Clones are cheap.
 ///
+/// ```
+/// # mod bank { include!(concat!(env!("CARGO_MANIFEST_DIR"), "/src/doctest.rs")); }
+/// # use bank::*;
+/// # #[tokio::main] async fn main() -> Outcome {
+/// let app = App::builder().aggregate::<Account>().open("memory:").await?;
+///
+/// let receipt = app.entity::<Account>("ada").send(Deposit(50)).await?;
+/// assert_eq!(receipt.reply, 50);
+///
+/// app.shutdown().await;
+/// # Ok(()) }
+/// ```
+///
 /// End it with [`shutdown`](Self::shutdown). Dropping the last clone kills it, which loses nothing
 /// that was acknowledged; handles to its entities and views then fail with
 /// [`Stopped`](crate::Obstacle::Stopped).

@@ -4,7 +4,24 @@ use std::fmt;
 
 use serde::Serialize;
 
-/// What a program would make of a store. Printing it gives a line for each finding.
+/// Whether a program is compatible with what a store holds, as
+/// [`Builder::check`](crate::Builder::check) found. Printing it gives a line for each finding.
+///
+/// ```
+/// # mod bank { include!(concat!(env!("CARGO_MANIFEST_DIR"), "/src/doctest.rs")); }
+/// # use bank::*;
+/// # #[tokio::main] async fn main() -> Outcome {
+/// # let store = evenfold::store::Store::memory();
+/// let app = App::builder().aggregate::<Account>().open(store.clone()).await?;
+/// app.entity::<Account>("ada").send(Deposit(50)).await?;
+/// app.shutdown().await;
+///
+/// // The next release has lost the aggregate, whose events are still stored.
+/// let report = App::builder().check(store).await?;
+/// println!("{report}");
+/// assert!(!report.is_ok());
+/// # Ok(()) }
+/// ```
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 #[must_use = "a report may hold problems: ask `is_ok`"]

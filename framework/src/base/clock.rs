@@ -8,7 +8,23 @@ use crate::domain::Timestamp;
 
 /// Tells decisions and timers the time. The default is the system's clock.
 ///
-/// Deadlines, retries and leases do not use it.
+/// In a test, give the app a manual one, and advance it to fire timers:
+///
+/// ```
+/// use evenfold::{App, Clock, Timestamp};
+/// use std::time::Duration;
+///
+/// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// let clock = Clock::manual(Timestamp::EPOCH);
+/// let app = App::builder().clock(clock.clone()).open("memory:").await?;
+///
+/// clock.advance(Duration::from_mins(30));
+/// app.settled().await?; // Every timer that became due has fired.
+/// assert_eq!(clock.now(), Timestamp::EPOCH + Duration::from_mins(30));
+/// # Ok(()) }
+/// ```
+///
+/// Timeouts, retries and leases do not use it.
 #[derive(Debug, Clone, Default)]
 pub struct Clock {
     manual: Option<watch::Sender<Timestamp>>,

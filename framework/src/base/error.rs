@@ -7,7 +7,20 @@ use serde::{Deserialize, Serialize};
 use crate::domain::{Denial, EntityKey, Invalid, Position};
 use crate::store::{StoreError, Stored};
 
-/// Why a command has no receipt. `R` is the aggregate's rejection.
+/// Why a command failed. `R` is the aggregate's rejection.
+///
+/// ```no_run
+/// # mod bank { include!(concat!(env!("CARGO_MANIFEST_DIR"), "/src/doctest.rs")); }
+/// # use bank::*;
+/// # async fn example(account: Entity<Account>) -> Outcome {
+/// match account.send(Withdraw(30)).once("request-17").await {
+///     Ok(receipt) => println!("{} is left", receipt.reply),
+///     Err(SendError::Rejected(Refusal::InsufficientFunds)) => println!("the balance is too low"),
+///     Err(SendError::NotApplied(_) | SendError::InDoubt(_)) => println!("retry with this key"),
+///     Err(error) => return Err(error.into()),
+/// }
+/// # Ok(()) }
+/// ```
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum SendError<R> {
@@ -32,7 +45,7 @@ pub enum Obstacle {
     /// The store failed.
     #[error(transparent)]
     Store(#[from] StoreError),
-    /// A bounded queue or population, named here, is full.
+    /// The queue or other bounded resource that is named here is full.
     #[error("there are too many {0}")]
     Overloaded(&'static str),
     /// The command [follows](crate::Sending::follows) one that the entity has not had.

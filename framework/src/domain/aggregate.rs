@@ -10,7 +10,36 @@ use smol_str::SmolStr;
 
 use super::{Codec, Event, Revision, round_trip};
 
-/// A type with its rules. The default value is an entity to which nothing has happened yet.
+/// The state of a kind of entity, such as an account. Its default value is that of a new entity.
+///
+/// [Derive](macro@crate::Aggregate) it, and write its rules as [`Evolve`] and
+/// [`Decide`](crate::Decide).
+///
+/// ```no_run
+/// use evenfold::{Aggregate, Event, Evolve};
+/// use serde::{Deserialize, Serialize};
+///
+/// #[derive(Clone, Serialize, Deserialize, Event)]
+/// enum AccountEvent {
+///     Deposited { amount: u64 },
+///     Withdrawn { amount: u64 },
+/// }
+///
+/// #[derive(Default, Clone, Serialize, Deserialize, Aggregate)]
+/// #[aggregate(name = "account", event = AccountEvent)]
+/// struct Account {
+///     balance: u64,
+/// }
+///
+/// impl Evolve for Account {
+///     fn evolve(&mut self, event: &AccountEvent) {
+///         match event {
+///             AccountEvent::Deposited { amount } => self.balance += amount,
+///             AccountEvent::Withdrawn { amount } => self.balance -= amount,
+///         }
+///     }
+/// }
+/// ```
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not an aggregate",
     note = "add `#[derive(Aggregate)]` and `#[aggregate(name = \"...\", event = ...)]`"

@@ -5,13 +5,32 @@ use std::fmt;
 use super::{Aggregate, Event, Evolve, Metadata, NoTimer, Revision, Timestamp};
 
 /// How an aggregate answers commands of type `C`.
+///
+/// ```
+/// # mod bank { include!(concat!(env!("CARGO_MANIFEST_DIR"), "/src/doctest.rs")); }
+/// # use bank::*;
+/// # use evenfold::testing::Given;
+/// struct Withdraw(u64);
+///
+/// impl Decide<Withdraw> for Account {
+///     type Reply = u64;
+///
+///     fn decide(&self, &Withdraw(amount): &Withdraw, _: &Context<Self>) -> Decision<Self, u64> {
+///         let left = self.balance.checked_sub(amount).ok_or(Refusal::InsufficientFunds)?;
+///         Ok(emit(AccountEvent::Withdrawn { amount }).reply(left))
+///     }
+/// }
+///
+/// Account::given([AccountEvent::Deposited { amount: 50 }]).when(Withdraw(30)).replies(20);
+/// Account::given([]).when(Withdraw(30)).rejects(Refusal::InsufficientFunds);
+/// ```
 #[diagnostic::on_unimplemented(
     message = "`{Self}` does not accept the command `{C}`",
     note = "write `impl Decide<{C}> for {Self}`"
 )]
 pub trait Decide<C>: Evolve {
-    /// The revision of its [`Reply`](Self::Reply), and how those are read that keyed commands
-    /// stored under earlier ones.
+    /// The revision of its [`Reply`](Self::Reply). Commands with an idempotency key store their
+    /// replies, so it also has the upcasters that read those of earlier revisions.
     const REPLY_REVISION: Revision = Revision::FIRST;
 
     /// What the sender is told when the command is accepted.
@@ -71,9 +90,55 @@ impl<A: Aggregate> fmt::Debug for Context<'_, A> {
 /// The effect of an accepted command, or the aggregate's rejection.
 pub type Decision<A, Reply = ()> = Result<Effect<A, Reply>, <A as Aggregate>::Rejection>;
 
-/// What an accepted command stores, atomically, and what it replies.
+/// The events and timers that an accepted command stores, atomically, and its reply.
 ///
-/// Start one with [`emit`], [`emit_all`] or [`reply`].
+/// Start one with [`emit`], [`emit_all`] or [`reply`]. This order expires unless it is paid:
+///
+/// ```
+/// # mod bank { include!(concat!(env!("CARGO_MANIFEST_DIR"), "/src/doctest.rs")); }
+/// # use bank::*;
+/// # use evenfold::testing::Given;
+/// # #[derive(Clone, Serialize, Deserialize, Event)]
+/// # enum OrderEvent { Placed, Paid, Expired }
+/// # impl Evolve for Order { fn evolve(&mut self, _: &OrderEvent) {} }
+/// # struct Place;
+/// # struct Pay;
+/// #[derive(Default, Clone, Serialize, Deserialize, Aggregate)]
+/// #[aggregate(name = "order", event = OrderEvent, timer = Expire)]
+/// struct Order {}
+///
+/// #[derive(Debug, PartialEq, Serialize, Deserialize)]
+/// struct Expire;
+///
+/// impl Decide<Place> for Order {
+///     type Reply = ();
+///
+///     fn decide(&self, _: &Place, context: &Context<Self>) -> Decision<Self> {
+///         let due = context.now + Duration::from_mins(30);
+///         Ok(emit(OrderEvent::Placed).schedule("deadline", due, Expire))
+///     }
+/// }
+///
+/// impl Decide<Pay> for Order {
+///     type Reply = ();
+///
+///     fn decide(&self, _: &Pay, _: &Context<Self>) -> Decision<Self> {
+///         Ok(emit(OrderEvent::Paid).cancel("deadline"))
+///     }
+/// }
+///
+/// impl Decide<Expire> for Order {
+///     type Reply = ();
+///
+///     fn decide(&self, _: &Expire, _: &Context<Self>) -> Decision<Self> {
+///         Ok(emit(OrderEvent::Expired).close())
+///     }
+/// }
+///
+/// let due = Timestamp::EPOCH + Duration::from_mins(30);
+/// let placed = Order::given([]).when(Place).timers([("deadline", due, Expire)]);
+/// placed.next().when(Pay).timers([]);
+/// ```
 #[must_use = "an effect does nothing until `decide` returns it"]
 pub struct Effect<A: Aggregate, Reply = ()> {
     pub(crate) events: Vec<A::Event>,

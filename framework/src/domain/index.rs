@@ -6,11 +6,37 @@ use std::marker::PhantomData;
 
 use super::{Key, encode_key};
 
-/// A function from a row to the values under which a query finds it.
+/// A secondary index: a function from a row to the values under which a query finds it.
 ///
-/// No value makes the index partial, a tuple compound, and several multi-valued. List it in
-/// [`Projection::indexes`](super::Projection::indexes). Adding or removing an index, or changing
-/// its type, rebuilds the view; after changing its function, raise the projection's revision.
+/// For one field, `#[index]` on that field declares it. Write any other as a constant:
+///
+/// ```no_run
+/// # mod bank { include!(concat!(env!("CARGO_MANIFEST_DIR"), "/src/doctest.rs")); }
+/// # use bank::*;
+/// #[derive(Default, Clone, PartialEq, Serialize, Deserialize, Projection)]
+/// #[projection(name = "holders", from = Account, index = BY_CITY)]
+/// struct Holder {
+///     city: String,
+///     since: Timestamp,
+/// }
+///
+/// impl Holder {
+///     const BY_CITY: Index<Self, (String, Timestamp)> =
+///         Index::new("by_city", |row| vec![(row.city.clone(), row.since)]);
+/// }
+///
+/// # impl Project<Account> for Holder { fn project(_: &mut Row<Self>, _: &Fact<Account>) {} }
+/// # async fn example(app: App) -> Outcome {
+/// let page = app.view::<Holder>().by(Holder::BY_CITY).limit(20).await?.value;
+/// # Ok(()) }
+/// ```
+///
+/// Return no value to leave a row out, a tuple for a compound index, or several values to find the
+/// row under each. The derive's `index` option lists it in
+/// [`Projection::indexes`](super::Projection::indexes).
+///
+/// Adding or removing an index, or changing its type, rebuilds the view. After changing its
+/// function, raise the projection's revision.
 pub struct Index<P, K> {
     pub(crate) name: &'static str,
     values: fn(&P) -> Vec<K>,

@@ -8,7 +8,31 @@ use serde::de::DeserializeOwned;
 
 use super::{AnyIndex, Codec, Evolve, Fact, Key};
 
-/// The type of a view's rows.
+/// The type of a view's rows. [Derive](macro@crate::Projection) it, and implement [`Project`] for
+/// each source.
+///
+/// ```
+/// # mod bank { include!(concat!(env!("CARGO_MANIFEST_DIR"), "/src/doctest.rs")); }
+/// # use bank::*;
+/// # use evenfold::testing::{Given, Projected};
+/// #[derive(Debug, Default, Clone, PartialEq, Serialize, Deserialize, Projection)]
+/// #[projection(name = "statement", from = Account)]
+/// struct Statement {
+///     #[index]
+///     paid_in: u64,
+/// }
+///
+/// impl Project<Account> for Statement {
+///     fn project(row: &mut Row<Self>, fact: &Fact<Account>) {
+///         if let AccountEvent::Deposited { amount } = fact.event {
+///             row.paid_in += amount;
+///         }
+///     }
+/// }
+///
+/// Statement::from_events(Account::given_for("ada", [AccountEvent::Deposited { amount: 5 }]))
+///     .has("ada", Statement { paid_in: 5 });
+/// ```
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not a projection",
     note = "add `#[derive(Projection)]` and `#[projection(name = \"...\", from = ...)]`"
@@ -89,6 +113,37 @@ pub trait Sources<P> {
 /// Which rows an event of `A` touches.
 ///
 /// The derive writes this for a projection with one source and no `key`: one row per entity.
+///
+/// ```
+/// # mod bank { include!(concat!(env!("CARGO_MANIFEST_DIR"), "/src/doctest.rs")); }
+/// # use bank::*;
+/// # use evenfold::testing::{Given, Projected};
+/// // How often each amount was deposited, over all accounts.
+/// #[derive(Debug, Default, Clone, PartialEq, Serialize, Deserialize, Projection)]
+/// #[projection(name = "amounts", from = Account, key = u64)]
+/// struct Amount {
+///     deposits: u64,
+/// }
+///
+/// impl Route<Account> for Amount {
+///     fn keys(fact: &Fact<Account>) -> Vec<u64> {
+///         match fact.event {
+///             AccountEvent::Deposited { amount } => vec![*amount],
+///             AccountEvent::Withdrawn { .. } => vec![],
+///         }
+///     }
+/// }
+///
+/// impl Project<Account> for Amount {
+///     fn project(row: &mut Row<Self>, _: &Fact<Account>) {
+///         row.deposits += 1;
+///     }
+/// }
+///
+/// Amount::from_events(Account::given_for("ada", [AccountEvent::Deposited { amount: 50 }]))
+///     .and(Account::given_for("bo", [AccountEvent::Deposited { amount: 50 }]))
+///     .has(50_u64, Amount { deposits: 2 });
+/// ```
 #[diagnostic::on_unimplemented(
     message = "`{Self}` does not say which rows an event of `{A}` touches",
     note = "write `impl Route<{A}> for {Self}` with `fn keys(fact: &Fact<{A}>) -> Vec<Self::Key>`"

@@ -10,6 +10,26 @@ use super::job::Job;
 use crate::domain::{EntityKey, Metadata};
 
 /// A command or a transaction that waits to be [authorized](crate::Builder::authorize).
+///
+/// ```
+/// # mod bank { include!(concat!(env!("CARGO_MANIFEST_DIR"), "/src/doctest.rs")); }
+/// # use bank::*;
+/// async fn authorize(_: App, envelope: Envelope) -> Result<(), Denial> {
+///     let user = envelope.metadata().get("user").ok_or(Denial::new("log in first"))?;
+///     let is_deposit = envelope.command(|_: &Deposit| ()).is_some();
+///     let is_owner = envelope.entities().iter().all(|entity| entity.id() == user);
+///     if is_deposit || is_owner { Ok(()) } else { Err(Denial::new("this account is not yours")) }
+/// }
+///
+/// # #[tokio::main] async fn main() -> Outcome {
+/// let app = App::builder().aggregate::<Account>().authorize(authorize).open("memory:").await?;
+/// let account = app.entity::<Account>("ada");
+///
+/// account.send(Deposit(50)).metadata("user", "bo").await?;
+/// assert!(account.send(Withdraw(30)).metadata("user", "bo").await.is_err());
+/// account.send(Withdraw(30)).metadata("user", "ada").await?;
+/// # Ok(()) }
+/// ```
 pub struct Envelope {
     entities: Vec<EntityKey>,
     is_transaction: bool,

@@ -14,7 +14,26 @@ use crate::domain::{Decide, Evolve, Invalid, Position, Slice};
 use crate::journal::{Moment, Versioned, state_at};
 use crate::store::Head;
 
-/// One entity. The handle is cheap, and starts no actor until it is used.
+/// A handle to one entity, for sending it commands and reading its state.
+///
+/// [`App::entity`](crate::App::entity) gives one. It is cheap, and starts no actor until used.
+///
+/// ```
+/// # mod bank { include!(concat!(env!("CARGO_MANIFEST_DIR"), "/src/doctest.rs")); }
+/// # use bank::*;
+/// # #[tokio::main] async fn main() -> Outcome {
+/// # let app = App::builder().aggregate::<Account>().open("memory:").await?;
+/// let account = app.entity::<Account>("ada");
+/// account.send(Deposit(50)).await?;
+/// account.send(Withdraw(30)).await?;
+///
+/// let now = account.read(|account| account.balance).await?;
+/// assert_eq!((now.value, now.version), (20, 2));
+///
+/// let after_one_event = account.at(1).await?.value;
+/// assert_eq!(after_one_event.balance, 50);
+/// # Ok(()) }
+/// ```
 pub struct Entity<A: Evolve> {
     pub(super) address: Address,
     aggregate: PhantomData<fn() -> A>,

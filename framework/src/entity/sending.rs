@@ -27,8 +27,26 @@ use crate::domain::{Aggregate, Decide, Metadata, Timestamp};
 
 /// A command that is ready to be sent. Await it, or [`enqueue`](Self::enqueue) it.
 ///
-/// Dropping the future takes back a command that still waits for room, but not one that is queued.
-/// A future that is no longer polled holds nothing that other commands need.
+/// ```
+/// # mod bank { include!(concat!(env!("CARGO_MANIFEST_DIR"), "/src/doctest.rs")); }
+/// # use bank::*;
+/// # #[tokio::main] async fn main() -> Outcome {
+/// # let app = App::builder().aggregate::<Account>().open("memory:").await?;
+/// let account = app.entity::<Account>("ada");
+///
+/// // With an idempotency key, a retry deposits nothing and gets the first reply.
+/// account.send(Deposit(50)).once("request-17").await?;
+/// let retry = account.send(Deposit(50)).once("request-17").await?;
+/// assert!(retry.repeated && retry.reply == 50);
+///
+/// // With an expected version, it fails if the account has changed since it was read.
+/// let seen = account.read(|account| account.balance).await?;
+/// account.send(Withdraw(seen.value)).expect(seen.version).await?;
+/// # Ok(()) }
+/// ```
+///
+/// Dropping the future cancels a command that still waits for room in the queue, but not one that
+/// is queued. A future that is no longer polled does not block other commands.
 #[must_use = "a command is sent only when it is awaited or enqueued"]
 pub struct Sending<A: Decide<C>, C> {
     entity: Address,
@@ -52,8 +70,10 @@ impl<A: Decide<C>, C: Send + 'static> Sending<A, C> {
         }
     }
 
-    /// Makes the command take effect once. Sending `key` to this entity again gives the first
-    /// outcome, even a rejection, within the aggregate's [window](Aggregate::KEY_WINDOW).
+    /// Gives the command an idempotency key, so that it takes effect once.
+    ///
+    /// Sending `key` to this entity again gives the first outcome, even a rejection, for as long as
+    /// the key is in the aggregate's [window](Aggregate::KEY_WINDOW).
     pub fn once(self, key: impl Into<String>) -> Self
     where
         A::Reply: Serialize + DeserializeOwned,
@@ -63,7 +83,7 @@ impl<A: Decide<C>, C: Send + 'static> Sending<A, C> {
     }
 
     /// Fails with [`KeyReused`](crate::Invalid::KeyReused) if its [key](Self::once) was first used
-    /// for another command, where otherwise only the keys are compared.
+    /// for a different command. Without this, only the keys are compared.
     ///
     /// A hash of the command is stored in the metadata, as `evenfold.fingerprint`. A first use
     /// without this option has none, and matches any command. Without a key it does nothing.
@@ -94,9 +114,9 @@ impl<A: Decide<C>, C: Send + 'static> Sending<A, C> {
     /// Runs the command only if the entity has had the one that was sent with this
     /// [key](Self::once), and otherwise fails with `NotApplied`.
     ///
-    /// When one of several [enqueued](Self::enqueue) commands fails, those behind it still run, so
-    /// sending it again changes their order. Let each follow the one before, while that is
-    /// unanswered, and they fail with it instead.
+    /// Use it to keep [enqueued](Self::enqueue) commands in order. Normally, when one fails, those
+    /// behind it still run, so its retry comes after them. If each follows the unanswered command
+    /// before it, they fail together and can be sent again in order.
     pub fn follows(mut self, key: &str) -> Self {
         self.options.follows = Some(callers_hash(key));
         self
@@ -122,10 +142,10 @@ impl<A: Decide<C>, C: Send + 'static> Sending<A, C> {
 
     /// Says when the command happened, for history that is imported or reported late.
     ///
-    /// It is decided with that time as [`Context::now`](crate::Context::now), its facts have that
-    /// [time](crate::Fact::time), and [`Entity::at`](crate::Entity::at) goes by it. It is stored at
-    /// the journal's end like any other, and [`since`](crate::Commits::since) goes by when that
-    /// was.
+    /// [`Context::now`](crate::Context::now), [`Fact::time`](crate::Fact::time) and
+    /// [`Entity::at`](crate::Entity::at) all use this time. The commit is still appended at the
+    /// journal's end, and [`Commits::since`](crate::Commits::since) uses the time at which it was
+    /// stored.
     pub fn happened_at(mut self, time: impl Into<Timestamp>) -> Self {
         self.options.set_happened_at(time.into());
         self

@@ -29,9 +29,41 @@ pub(super) fn explain(error: HandlerError) -> String {
     text
 }
 
-/// What a handler does about the events of `A`. Implement it with
-/// [`#[async_trait]`](macro@crate::async_trait), and write the lifetime in `Fact<'_, A>`: without
-/// it, the compiler says that `handle`'s lifetimes do not match (E0195).
+/// What a handler does about the events of `A`. Register it with a [`Handler`].
+///
+/// ```
+/// # mod bank { include!(concat!(env!("CARGO_MANIFEST_DIR"), "/src/doctest.rs")); }
+/// # use bank::*;
+/// struct ChargeFees;
+///
+/// #[evenfold::async_trait]
+/// impl Handle<Account> for ChargeFees {
+///     async fn handle(
+///         &self,
+///         fact: &Fact<'_, Account>,
+///         delivery: &Delivery,
+///     ) -> Result<(), HandlerError> {
+///         if let AccountEvent::Withdrawn { .. } = fact.event {
+///             // This takes effect once, even if the event is delivered again.
+///             delivery.entity::<Account>("fees").send("fee", Deposit(1)).await?;
+///         }
+///         Ok(())
+///     }
+/// }
+///
+/// # #[tokio::main] async fn main() -> Outcome {
+/// let handler = Handler::new("fees", Start::Beginning, ChargeFees).of::<Account>();
+/// let app = App::builder().aggregate::<Account>().handler(handler).open("memory:").await?;
+/// app.entity::<Account>("ada").send(Deposit(50)).await?;
+/// app.entity::<Account>("ada").send(Withdraw(30)).await?;
+///
+/// app.settled().await?;
+/// assert_eq!(app.entity::<Account>("fees").read(|fees| fees.balance).await?.value, 1);
+/// # Ok(()) }
+/// ```
+///
+/// Implement it with [`#[async_trait]`](macro@crate::async_trait), and write the lifetime in
+/// `Fact<'_, A>`. Without it, the compiler says that `handle`'s lifetimes do not match (E0195).
 #[async_trait]
 pub trait Handle<A: Evolve>: Send + Sync + 'static {
     /// The key whose order is kept: events with one key are handled one at a time, in the
@@ -55,7 +87,22 @@ pub enum Start {
     Now,
 }
 
-/// A handler with its settings, to be given to [`Builder::handler`](crate::Builder::handler).
+/// An event handler with its settings, for [`Builder::handler`](crate::Builder::handler).
+///
+/// Its code is a type that implements [`Handle`].
+///
+/// ```no_run
+/// # mod bank { include!(concat!(env!("CARGO_MANIFEST_DIR"), "/src/doctest.rs")); }
+/// # use bank::*;
+/// # async fn example(mailer: impl Handle<Account>) -> Outcome {
+/// let handler = Handler::new("mailer", Start::Now, mailer)
+///     .of::<Account>()
+///     .named("Withdrawn")
+///     .attempt_timeout(Duration::from_secs(5))
+///     .retry_forever();
+/// let app = App::builder().aggregate::<Account>().handler(handler).open("./data").await?;
+/// # Ok(()) }
+/// ```
 #[must_use]
 pub struct Handler<H> {
     code: Arc<H>,
@@ -104,20 +151,22 @@ impl<H: Send + Sync + 'static> Handler<H> {
         self
     }
 
-    /// Keeps to events with this tag, or with any other tag or name that is given.
+    /// Selects only events with this tag. With several tags or [names](Self::named), an event needs
+    /// any one of them.
     pub fn tagged(mut self, tag: impl Into<String>) -> Self {
         self.declaration.selection.tags.push(tag.into());
         self
     }
 
-    /// Keeps to events with this name, or with any other tag or name that is given.
+    /// Selects only events with this name. With several names or [tags](Self::tagged), an event
+    /// needs any one of them.
     pub fn named(mut self, event: impl Into<String>) -> Self {
         self.declaration.selection.names.push(event.into());
         self
     }
 
-    /// Into how many parts its keys are divided, to halt apart and to spread over nodes. The
-    /// default is 1, and it can change between runs.
+    /// How many shards its keys are divided among. Shards can run on different nodes, and one that
+    /// halts does not stop the others. The default is 1, and it can change between runs.
     pub fn shards(mut self, shards: u16) -> Self {
         self.declaration.shards = shards;
         self

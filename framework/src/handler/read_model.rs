@@ -13,9 +13,53 @@ use crate::personal::PersonalData;
 use crate::processor::{Processor, Sink, SinkError, Sinks};
 use crate::store::Checkpoints;
 
-/// A read model that stores its checkpoint in the same transaction as its changes, and so sees
-/// each commit take effect exactly once. Implement it with
-/// [`#[async_trait]`](macro@crate::async_trait).
+/// A read model in your own database, in which each commit takes effect exactly once.
+///
+/// It stores its checkpoint in the same transaction as its changes. Implement it with
+/// [`#[async_trait]`](macro@crate::async_trait). Here a mutex stands in for the database:
+///
+/// ```
+/// # mod bank { include!(concat!(env!("CARGO_MANIFEST_DIR"), "/src/doctest.rs")); }
+/// # use bank::*;
+/// # use std::sync::Arc;
+/// # use tokio::sync::Mutex;
+/// #[derive(Clone)]
+/// struct CountEvents(Arc<Mutex<(Position, usize)>>);
+///
+/// #[evenfold::async_trait]
+/// impl ReadModel for CountEvents {
+///     fn select(&self, all: Commits) -> Commits {
+///         all.of::<Account>()
+///     }
+///
+///     async fn checkpoint(&self) -> Result<Position, HandlerError> {
+///         Ok(self.0.lock().await.0)
+///     }
+///
+///     async fn apply(&self, batch: &Batch) -> Result<(), HandlerError> {
+///         let mut stored = self.0.lock().await;
+///         let (checkpoint, mut count) = *stored;
+///         if checkpoint != batch.after {
+///             return Err("another node has moved the checkpoint".into());
+///         }
+///         for commit in &batch.commits {
+///             count += commit.facts::<Account>()?.len();
+///         }
+///         *stored = (batch.through, count);
+///         Ok(())
+///     }
+/// }
+///
+/// # #[tokio::main] async fn main() -> Outcome {
+/// let model = CountEvents(Arc::new(Mutex::new((Position::START, 0))));
+/// let builder = App::builder().aggregate::<Account>().read_model("count", model.clone());
+/// let app = builder.open("memory:").await?;
+///
+/// let receipt = app.entity::<Account>("ada").send(Deposit(50)).await?;
+/// app.handler("count").reached(receipt.position).await?;
+/// assert_eq!(model.0.lock().await.1, 1);
+/// # Ok(()) }
+/// ```
 ///
 /// After an error it is asked for its checkpoint again, with back-off. A panic, or an error that
 /// is an [`Invalid`], halts it at the commit that caused it.

@@ -13,7 +13,28 @@ use super::{Bookmarks, Entry, Feed, Node, Recorded, Schema, Selection};
 use crate::base::{Backoff, Error, Obstacle};
 use crate::domain::{CommitId, EntityKey, Evolve, IntoKey, Invalid, Position, Timestamp};
 
-/// Says which commits to read, and from where. At first it is all of them, from the start.
+/// Selects commits to read or to subscribe to. By default it is all of them, from the start.
+///
+/// ```
+/// # mod bank { include!(concat!(env!("CARGO_MANIFEST_DIR"), "/src/doctest.rs")); }
+/// # use bank::*;
+/// use futures::TryStreamExt;
+///
+/// # #[tokio::main] async fn main() -> Outcome {
+/// # let app = App::builder().aggregate::<Account>().open("memory:").await?;
+/// app.entity::<Account>("ada").send(Deposit(50)).await?;
+///
+/// // `read` stops at the journal's end, where `follow` would wait for more.
+/// let mut commits = app.commits().of::<Account>().read();
+/// let mut events = Vec::new();
+/// while let Some(commit) = commits.try_next().await? {
+///     for fact in commit.facts::<Account>()? {
+///         events.push(fact.event.clone());
+///     }
+/// }
+/// assert_eq!(events, [AccountEvent::Deposited { amount: 50 }]);
+/// # Ok(()) }
+/// ```
 ///
 /// Of a purged entity only the [tombstone](Recorded::is_tombstone) is left to read.
 #[must_use = "nothing is read until `read` or `follow` is called"]
@@ -43,13 +64,13 @@ impl Commits {
         self.selection
     }
 
-    /// Keeps to the aggregate `A`, and to any other that is named so.
+    /// Selects only the aggregate `A`. Call it again to add another.
     pub fn of<A: Evolve>(mut self) -> Self {
         self.selection.add::<A>();
         self
     }
 
-    /// Keeps to one entity. Its history is found without scanning the journal.
+    /// Selects only one entity. Its history is found without scanning the journal.
     pub fn entity<A: Evolve>(self, id: impl IntoKey<A::Id>) -> Self {
         self.of::<A>().of_entity(EntityKey::of::<A>(&id.into_key()))
     }
@@ -59,7 +80,7 @@ impl Commits {
         Self { entity: Some(entity), ..self }
     }
 
-    /// Keeps to events with this tag, or with any other that is named so.
+    /// Selects only events with this tag. With several tags, an event needs any one of them.
     pub fn tagged(mut self, tag: impl Into<String>) -> Self {
         self.selection.tags.push(tag.into());
         self

@@ -11,14 +11,41 @@ use crate::journal::{Entry, commit_at};
 use crate::store::{StoreError, StoreErrorKind, VaultChange, encode_record};
 use crate::{Aggregate, Context, Decide, Decision, Event, Evolve, emit};
 
-/// The aggregate whose one entity has an event for each erasure. A handler, a read model or a
-/// projection that has it as a source is told of them. It takes no commands of the application's.
+/// A built-in aggregate with an event for each erasure, so that you can erase copies elsewhere.
+///
+/// Give it as a source to a handler, a read model or a projection. It has one entity, and you
+/// cannot send it commands.
+///
+/// ```no_run
+/// use evenfold::personal::{Erasure, Erasures};
+/// use evenfold::{Delivery, Fact, Handle, Handler, HandlerError, Start};
+///
+/// # async fn unsubscribe(_: &str) -> Result<(), HandlerError> { Ok(()) }
+/// struct MailingList;
+///
+/// #[evenfold::async_trait]
+/// impl Handle<Erasures> for MailingList {
+///     async fn handle(
+///         &self,
+///         fact: &Fact<'_, Erasures>,
+///         _: &Delivery,
+///     ) -> Result<(), HandlerError> {
+///         if let Erasure::Erased { subject, .. } = fact.event {
+///             unsubscribe(subject).await?;
+///         }
+///         Ok(())
+///     }
+/// }
+///
+/// let handler = Handler::new("mailing-list", Start::Beginning, MailingList).of::<Erasures>();
+/// ```
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, Aggregate)]
 #[aggregate(name = "evenfold.erasures", event = Erasure)]
 #[non_exhaustive]
 pub struct Erasures {}
 
-/// A step of an erasure. No personal value that it is about opens for whoever has seen it.
+/// A step of an erasure. By the time you see it, the values that it is about can no longer be
+/// opened.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, Event)]
 #[non_exhaustive]
 pub enum Erasure {

@@ -11,10 +11,19 @@ use crate::domain::Invalid;
 use crate::domain::personal::Cipher;
 use crate::store::{StoreError, StoreErrorKind};
 
-/// The secret under which every subject's key is stored. Without it no personal value opens.
+/// The secret that encrypts every subject's key. Without it no personal value can be read.
 ///
 /// Make one from 32 random bytes, or parse their 64 hexadecimal digits, as `openssl rand -hex 32`
 /// prints them. Keep it apart from the store and its backups.
+///
+/// ```no_run
+/// use evenfold::{App, personal::MasterKey};
+///
+/// # async fn example() -> Result<(), Box<dyn std::error::Error>> {
+/// let key: MasterKey = std::env::var("EVENFOLD_MASTER_KEY")?.parse()?;
+/// let app = App::builder().master_key(key).open("./data").await?;
+/// # Ok(()) }
+/// ```
 #[derive(Clone)]
 pub struct MasterKey {
     id: [u8; 4],

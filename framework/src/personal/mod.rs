@@ -71,6 +71,26 @@ pub use crate::keyring::{Erasure, Erasures, MasterKey};
 
 /// Opens and erases an app's personal values. Get it from [`App::personal`](crate::App::personal).
 /// Clones are cheap.
+///
+/// ```no_run
+/// use evenfold::personal::{Erased, Personal};
+///
+/// #[derive(serde::Serialize)]
+/// struct Profile {
+///     email: Personal<String>,
+/// }
+///
+/// # async fn example(app: evenfold::App, profile: Profile) -> Result<(), evenfold::Error> {
+/// let profile = app.personal().open(profile).await?;
+/// match profile.get(&profile.email) {
+///     Ok(email) => println!("write to {email}"),
+///     Err(Erased) => println!("this user has been erased"),
+/// }
+///
+/// let held = app.personal().held_about("user-1").await?; // For an access request.
+/// app.personal().erase("user-1").await?; // For a request to be forgotten.
+/// # Ok(()) }
+/// ```
 #[derive(Clone)]
 pub struct PersonalData {
     entities: Arc<Entities>,

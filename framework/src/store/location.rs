@@ -21,6 +21,16 @@ const FJALL: &str = "fjall:";
 /// | `memory:` | nothing is kept |
 /// | `postgres://…` | PostgreSQL (feature `postgres`) |
 /// | `nats://…` | NATS JetStream (feature `nats`) |
+///
+/// ```no_run
+/// use evenfold::{App, store::Location};
+///
+/// # async fn example() -> Result<(), Box<dyn std::error::Error>> {
+/// // Fails if there is no store there yet, instead of creating an empty one.
+/// let location = Location::from("postgres://shop@db.example.com/shop").existing();
+/// let app = App::builder().open(location).await?;
+/// # Ok(()) }
+/// ```
 #[derive(Clone)]
 pub struct Location {
     place: LocationKind,

@@ -61,7 +61,25 @@ pub(crate) use requests::{CheckpointRequest, CheckpointRequests};
 pub(crate) const HALF_IMPORTED: &str =
     "an import into this store has not finished; if it was cut short, run `evenfold import` again";
 
-/// An open store: one implementation of each trait.
+/// An open store: one implementation of each storage trait.
+///
+/// An app can be opened on one. In a test, that lets data outlive a restart:
+///
+/// ```
+/// # mod bank { include!(concat!(env!("CARGO_MANIFEST_DIR"), "/src/doctest.rs")); }
+/// # use bank::*;
+/// use evenfold::store::Store;
+///
+/// # #[tokio::main] async fn main() -> Outcome {
+/// let store = Store::memory();
+/// let app = App::builder().aggregate::<Account>().open(store.clone()).await?;
+/// app.entity::<Account>("ada").send(Deposit(50)).await?;
+/// app.shutdown().await;
+///
+/// let app = App::builder().aggregate::<Account>().open(store).await?;
+/// assert_eq!(app.entity::<Account>("ada").read(|account| account.balance).await?.value, 50);
+/// # Ok(()) }
+/// ```
 #[derive(Clone)]
 #[non_exhaustive]
 pub struct Store {

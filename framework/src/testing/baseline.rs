@@ -18,11 +18,27 @@ use crate::journal::{Entry, PartKind};
 const FORMAT: u32 = 1;
 const VARIABLE: &str = "EVENFOLD_BASELINE";
 
-/// A test that a program can take over from its last release, without a store or a runtime.
+/// A test that a program is compatible with its last release. It needs no store and no runtime.
 ///
-/// Its file, which you commit, keeps the program's shapes, every sample that it was ever given, and
-/// hashes of what each fold makes of those. So it finds what [`Builder::check`] does, and also a
-/// fold that has changed while its revision has not.
+/// ```no_run
+/// # mod bank { include!(concat!(env!("CARGO_MANIFEST_DIR"), "/src/doctest.rs")); }
+/// # use bank::*;
+/// use evenfold::testing::{Baseline, Given};
+///
+/// # fn example() {
+/// let program = App::builder().aggregate::<Account>().projection::<Statement>();
+/// Baseline::new(program, "tests/baseline.json")
+///     .sample(Account::given([AccountEvent::Deposited { amount: 50 }]))
+///     .assert();
+/// # }
+/// ```
+///
+/// Run the test with `EVENFOLD_BASELINE=update` to write its file, and commit that. The file keeps
+/// the shapes of the program's types, every sample that it was ever given, and hashes of the states
+/// and rows that those samples lead to.
+///
+/// It finds what [`Builder::check`] finds, and also an `evolve` or a `project` that has changed
+/// while its revision has not.
 #[must_use = "a baseline checks nothing until `assert`"]
 pub struct Baseline {
     program: Builder,

@@ -13,7 +13,22 @@ use super::{Core, Query, Read};
 use crate::base::Error;
 use crate::domain::{Index, IntoKey, Invalid, Key, Projection, Word, encode_key, limits};
 
-/// A projection's rows. Clones are cheap.
+/// A handle for reading a projection's rows. Clones are cheap.
+///
+/// ```
+/// # mod bank { include!(concat!(env!("CARGO_MANIFEST_DIR"), "/src/doctest.rs")); }
+/// # use bank::*;
+/// # #[tokio::main] async fn main() -> Outcome {
+/// let builder = App::builder().aggregate::<Account>().projection::<Statement>();
+/// let app = builder.open("memory:").await?;
+/// app.entity::<Account>("ada").send(Deposit(50)).await?;
+///
+/// let statements = app.view::<Statement>();
+/// assert_eq!(statements.get("ada").await?.value, Some(Statement { paid_in: 50 }));
+/// assert_eq!(statements.get("bo").await?.value, None);
+/// assert_eq!(statements.scan().count().await?.value, 1);
+/// # Ok(()) }
+/// ```
 pub struct View<P: Projection> {
     /// `None` if the app was not given this projection.
     core: Option<Arc<Core>>,
@@ -81,7 +96,10 @@ impl<P: Projection> View<P> {
     }
 
     /// Stops this node's shards of the view, and returns once they have stopped. They keep their
-    /// leases. Latest reads go on for as long as the tail holds what is unconfirmed.
+    /// leases.
+    ///
+    /// Reads still show new commands, for as long as the commits since the pause fit in the
+    /// in-memory [tail](crate::Builder::tail).
     pub async fn pause(&self) -> Result<(), Error> {
         self.core()?.pause().await
     }

@@ -22,10 +22,32 @@ use crate::domain::{
     IntoKey, Invalid, Key, Position, Prefix, Projection, Row, encode_key, limits, successor,
 };
 
-/// Rows in the order of their keys or of an index, whose values are of type `K`.
+/// A query for rows in the order of their keys or of an index, whose values are of type `K`.
 ///
-/// Await it for a [`Page`]. Rows with equal values come in the order of their keys, and a row
-/// with several values in the range comes once for each. Conditions add up.
+/// Await it for a [`Page`].
+///
+/// ```
+/// # mod bank { include!(concat!(env!("CARGO_MANIFEST_DIR"), "/src/doctest.rs")); }
+/// # use bank::*;
+/// # #[tokio::main] async fn main() -> Outcome {
+/// # let app = App::builder().aggregate::<Account>().projection::<Statement>();
+/// # let app = app.open("memory:").await?;
+/// for (id, amount) in [("ada", 300), ("bo", 50), ("cy", 100)] {
+///     app.entity::<Account>(id).send(Deposit(amount)).await?;
+/// }
+/// let statements = app.view::<Statement>();
+/// let largest = || statements.by(Statement::PAID_IN).range(100..).descending().limit(1);
+///
+/// let first = largest().await?.value;
+/// assert_eq!(first.items[0].key, "ada");
+///
+/// let second = largest().resume(first.next).await?.value;
+/// assert_eq!(second.items[0].key, "cy");
+/// # Ok(()) }
+/// ```
+///
+/// A row must meet all the conditions that are given. Rows with equal values come in the order of
+/// their keys, and a row with several values in the range comes once for each.
 #[must_use = "nothing is read until this is awaited or watched"]
 pub struct Query<P: Projection, K> {
     draft: UntypedQuery,
@@ -38,19 +60,19 @@ impl<P: Projection, K: Key> Query<P, K> {
         Self { draft, how: Freshness::default(), types: PhantomData }
     }
 
-    /// Keeps to the values in `range`.
+    /// Selects only the values in `range`.
     pub fn range(mut self, range: impl RangeBounds<K>) -> Self {
         self.draft.keep(range.start_bound().map(encode_key), range.end_bound().map(encode_key));
         self
     }
 
-    /// Keeps to one value.
+    /// Selects only one value.
     pub fn equal(mut self, value: impl IntoKey<K>) -> Self {
         self.draft.span.keep_prefix(encode_key(&value.into_key()));
         self
     }
 
-    /// Keeps to the values that start with some text, or with the first parts of a tuple.
+    /// Selects only the values that start with some text, or with the first parts of a tuple.
     pub fn prefix(mut self, prefix: impl Prefix<K>) -> Self {
         let mut start = Vec::new();
         prefix.encode_prefix(&mut start);
@@ -58,7 +80,8 @@ impl<P: Projection, K: Key> Query<P, K> {
         self
     }
 
-    /// Keeps to the rows that `accepts`, which must depend only on the row and what it captures.
+    /// Selects only the rows for which `accepts` returns true. It must depend only on the row and
+    /// on what it captures.
     ///
     /// Limits, cursors, counts and watches apply to what is left. The other rows are still read,
     /// up to the [`scan_limit`](Self::scan_limit), so narrow the query by an index first.

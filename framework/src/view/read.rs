@@ -14,7 +14,7 @@ use super::{Watch, watch};
 use crate::base::Error;
 use crate::domain::{Invalid, Position, Projection};
 
-/// An answer from a view, with what it rests on.
+/// An answer from a view, with how up to date it is.
 #[derive(Debug, Clone, PartialEq, Eq, serde::Serialize)]
 #[non_exhaustive]
 pub struct Seen<T> {

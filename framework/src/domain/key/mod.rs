@@ -26,14 +26,31 @@ pub(super) const DAY: i64 = 86_400;
 #[cfg(any(feature = "axum", feature = "time"))]
 pub(super) const JULIAN_1970: i32 = 2_440_588;
 
-/// A row's key or an index's value.
+/// A row's key or an index's value. Derive it for a struct or a fieldless enum.
 ///
-/// Encodings sort as their values do, and none is the start of another, so that they can be
-/// joined. Derive it for a struct or a fieldless enum, or write it in terms of other keys.
+/// ```
+/// use evenfold::Key;
+/// use std::cmp::Reverse;
+///
+/// // Sorts by league, and within a league from the most points down.
+/// #[derive(Clone, Key)]
+/// struct Rank {
+///     league: String,
+///     points: Reverse<u32>,
+/// }
+///
+/// let (mut winner, mut loser) = (Vec::new(), Vec::new());
+/// Rank { league: "north".into(), points: Reverse(90) }.encode(&mut winner);
+/// Rank { league: "north".into(), points: Reverse(40) }.encode(&mut loser);
+/// assert!(winner < loser);
+/// ```
 ///
 /// The features `uuid`, `rust_decimal`, `chrono`, `jiff` and `time` make those crates' types keys.
 /// Equal values are one key, so a key that is read back has no offset, zone or trailing zeros.
 /// All NaNs are one key too, which sorts last.
+///
+/// To implement it by hand, build on other keys. Encodings must sort as their values do, and none
+/// may be a prefix of another, so that they can be joined.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot be a row key or an index value",
     note = "keys are `String`, integers of a fixed width, floats, `bool`, `Timestamp`, and `Option`, `Reverse` and tuples of keys",

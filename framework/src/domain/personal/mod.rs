@@ -31,8 +31,10 @@ pub(super) const NAME: &str = "evenfold::Personal";
 
 /// A value about a person, its *subject*, which becomes unreadable when that subject is erased.
 ///
-/// Make one in `decide`. It is sealed when the decision is stored. `evolve` and `project` can copy
-/// it, and cannot look inside; whoever reads it later [opens](crate::personal::PersonalData::open) it.
+/// Make one in `decide`. It is sealed (encrypted) when the decision is stored. `evolve` and
+/// `project` can copy it, but cannot look inside. To read it later,
+/// [open](crate::personal::PersonalData::open) it. [The module](crate::personal) has a whole
+/// program.
 ///
 /// ```
 /// # use evenfold::personal::Personal;
@@ -40,8 +42,8 @@ pub(super) const NAME: &str = "evenfold::Personal";
 /// assert_eq!(format!("{email:?}"), "Personal(..)");
 /// ```
 ///
-/// A copy equals its original. Two that were sealed apart differ, even if their values are equal.
-/// The default belongs to nobody, and opens as the default value.
+/// A copy equals its original. Two that were sealed separately differ, even if their values are
+/// equal. The default has no subject, and opens as the default value.
 pub struct Personal<T> {
     content: Content,
     value: PhantomData<fn() -> T>,

@@ -22,6 +22,49 @@ pub(super) enum Upcasted {
 /// [`value`](Self::value) does the same for a timer, a reply or a rejection.
 ///
 /// Upcasters chain, and run each time something old is read. The journal is never rewritten.
+///
+/// ```
+/// # use evenfold::testing::Given;
+/// # use evenfold::{Aggregate, Context, Decide, Decision, Event, Evolve, Upcaster, reply};
+/// # use serde::{Deserialize, Serialize};
+/// #[derive(Clone, Serialize, Deserialize, Event)]
+/// #[event(upcasters = upcasters)]
+/// enum WalletEvent {
+///     #[event(revision = 2)]
+///     Paid(InCents),
+/// }
+///
+/// #[derive(Clone, Serialize, Deserialize)]
+/// struct InCents {
+///     cents: u64,
+/// }
+///
+/// // The event as the last release stored it.
+/// #[derive(Clone, Serialize, Deserialize, Event)]
+/// #[event(name = "Paid")]
+/// struct InEuros {
+///     euros: u64,
+/// }
+///
+/// fn upcasters() -> Vec<Upcaster> {
+///     vec![Upcaster::new("Paid", 1, |old: InEuros| Some(InCents { cents: old.euros * 100 }))]
+/// }
+///
+/// # #[derive(Default, Clone, Serialize, Deserialize, Aggregate)]
+/// # #[aggregate(name = "wallet", event = WalletEvent)]
+/// # struct Wallet { cents: u64 }
+/// # impl Evolve for Wallet {
+/// #     fn evolve(&mut self, WalletEvent::Paid(paid): &WalletEvent) { self.cents += paid.cents }
+/// # }
+/// # struct CountCents;
+/// # impl Decide<CountCents> for Wallet {
+/// #     type Reply = u64;
+/// #     fn decide(&self, _: &CountCents, _: &Context<Self>) -> Decision<Self, u64> {
+/// #         Ok(reply(self.cents))
+/// #     }
+/// # }
+/// Wallet::given([]).and_stored(InEuros { euros: 3 }).when(CountCents).replies(300);
+/// ```
 pub struct Upcaster {
     pub(super) from: (&'static str, u16),
     pub(super) to: (&'static str, u16),

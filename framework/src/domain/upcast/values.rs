@@ -26,6 +26,24 @@ use crate::domain::{Aggregate, Codec, Invalid};
 const ENVELOPE: u8 = 0xC1;
 
 /// The revision of a type of timer, reply or rejection, with the upcasters from its earlier ones.
+///
+/// ```no_run
+/// # mod bank { include!(concat!(env!("CARGO_MANIFEST_DIR"), "/src/doctest.rs")); }
+/// # use bank::*;
+/// struct GetBalance;
+///
+/// impl Decide<GetBalance> for Account {
+///     type Reply = u64;
+///
+///     // The replies stored for idempotency keys were in euros, and are now in cents.
+///     const REPLY_REVISION: Revision =
+///         Revision::new(2, || vec![Upcaster::value(1, |euros: u64| Some(euros * 100))]);
+///
+///     fn decide(&self, _: &GetBalance, _: &Context<Self>) -> Decision<Self, u64> {
+///         Ok(reply(self.balance))
+///     }
+/// }
+/// ```
 #[derive(Clone, Copy)]
 pub struct Revision {
     number: u16,

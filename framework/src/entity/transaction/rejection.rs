@@ -33,8 +33,25 @@ impl fmt::Debug for Rejected {
     }
 }
 
-/// The rejection of a transaction whose participants are a tuple. Its text is that of the
-/// participant's own rejection.
+/// Which participant in a tuple rejected a transaction, and why. It prints as that participant's
+/// own rejection.
+///
+/// ```
+/// # mod bank { include!(concat!(env!("CARGO_MANIFEST_DIR"), "/src/doctest.rs")); }
+/// # use bank::*;
+/// # #[tokio::main] async fn main() -> Outcome {
+/// # let app = App::builder().aggregate::<Account>().open("memory:").await?;
+/// let accounts = (app.entity::<Account>("ada"), app.entity::<Account>("bo"));
+/// let transfer = app.transact(accounts, |(from, to)| {
+///     from.send(Withdraw(30))?;
+///     to.send(Deposit(30))
+/// });
+/// assert!(matches!(
+///     transfer.await,
+///     Err(SendError::Rejected(RejectedBy::First(Refusal::InsufficientFunds)))
+/// ));
+/// # Ok(()) }
+/// ```
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "participant", content = "rejection", rename_all = "lowercase")]
 pub enum RejectedBy<A, B, C = NoRejection, D = NoRejection> {

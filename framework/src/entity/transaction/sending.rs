@@ -24,11 +24,29 @@ use crate::entity::request::{ParticipantList, Request};
 use crate::entity::{Entities, Entity};
 use crate::store::AtomicAppend;
 
-/// A transaction that is ready to be sent. [`App::transact`](crate::App::transact) makes one, and
-/// awaiting it sends it.
+/// Commands to several entities, which are stored together or not at all.
 ///
-/// Dropping the future takes back a transaction that still waits for room, but not one that is
-/// queued. A future that is no longer polled holds nothing that others need.
+/// [`App::transact`](crate::App::transact) makes one, and awaiting it sends it.
+///
+/// ```
+/// # mod bank { include!(concat!(env!("CARGO_MANIFEST_DIR"), "/src/doctest.rs")); }
+/// # use bank::*;
+/// # #[tokio::main] async fn main() -> Outcome {
+/// # let app = App::builder().aggregate::<Account>().open("memory:").await?;
+/// let (ada, bo) = (app.entity::<Account>("ada"), app.entity::<Account>("bo"));
+/// ada.send(Deposit(50)).await?;
+///
+/// let transfer = app.transact((ada, bo), |(from, to)| {
+///     from.send(Withdraw(30))?;
+///     to.send(Deposit(30))
+/// });
+/// let receipt = transfer.once("transfer-17").await?;
+/// assert_eq!(receipt.reply, 30); // What the closure returned: Bo's new balance.
+/// # Ok(()) }
+/// ```
+///
+/// Dropping the future cancels a transaction that still waits for room in the queue, but not one
+/// that is queued. A future that is no longer polled does not block others.
 #[must_use = "a transaction is sent only when it is awaited"]
 pub struct Transaction<P: Participants, F, Reply: 'static> {
     untyped: Untyped,

@@ -52,9 +52,28 @@ impl<T> Update<T> {
 /// Each answer, with whether it corrects the one before.
 pub(super) type Answers = BoxStream<'static, Result<(Seen<AnswerValue>, bool), Error>>;
 
-/// A stream of a read's answers. One that is polled slowly skips some, and ends on the true one.
+/// A live query: a stream that gives a read's answer now, and again whenever it changes.
 ///
-/// It goes on after an error that can pass, and ends after one that cannot.
+/// ```
+/// # mod bank { include!(concat!(env!("CARGO_MANIFEST_DIR"), "/src/doctest.rs")); }
+/// # use bank::*;
+/// use futures::TryStreamExt;
+///
+/// # #[tokio::main] async fn main() -> Outcome {
+/// # let app = App::builder().aggregate::<Account>().projection::<Statement>();
+/// # let app = app.open("memory:").await?;
+/// let mut watch = app.view::<Statement>().get("ada").watch();
+/// let first = watch.try_next().await?.unwrap();
+/// assert_eq!(first.seen().value, None);
+///
+/// app.entity::<Account>("ada").send(Deposit(50)).await?;
+/// let second = watch.try_next().await?.unwrap();
+/// assert_eq!(second.seen().value, Some(Statement { paid_in: 50 }));
+/// # Ok(()) }
+/// ```
+///
+/// If you poll it slowly it skips some answers, but you always get the latest. It goes on after a
+/// temporary error, and ends after a permanent one.
 #[must_use = "streams do nothing unless they are polled"]
 pub struct Watch<T> {
     answers: Answers,
