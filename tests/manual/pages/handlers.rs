@@ -1,3 +1,4 @@
+use std::sync::Arc;
 use std::time::Duration;
 
 use evenfold::{Aggregate, App, Context, Decide, Decision, Event, Evolve, SendError, emit};
@@ -5,6 +6,7 @@ use evenfold::{Delivery, Fact, Handle, Handler, HandlerError, Start};
 use serde::{Deserialize, Serialize};
 
 use crate::entities::{Account, AccountEvent, Withdraw};
+use crate::views::Statement;
 
 struct Mailer;
 
@@ -21,6 +23,15 @@ async fn opening(mailer: Mailer) -> crate::Outcome {
     Ok(())
 }
 
+async fn remind(statement: Option<Statement>) -> Result<(), HandlerError> {
+    Ok(())
+}
+
+async fn reading_a_view() -> crate::Outcome {
+    // block 3
+    Ok(())
+}
+
 struct Webhooks;
 
 impl Webhooks {
@@ -33,7 +44,7 @@ fn customer_of(account: &str) -> String {
     account.split('/').take(1).collect()
 }
 
-// block 3
+// block 4
 
 #[derive(Clone, Serialize, Deserialize, Event)]
 enum OrderEvent {
@@ -64,17 +75,17 @@ impl Decide<Settle> for Order {
 
 struct Checkout;
 
-// block 4
+// block 5
 
 fn retries(mailer: Mailer) {
-    // block 5
+    // block 6
 }
 
 async fn dead_letters(app: App) -> crate::Outcome {
-    // block 6
+    // block 7
     Ok(())
 }
 
 async fn stuck_deliveries(app: App) {
-    // block 7
+    // block 8
 }

@@ -1,4 +1,5 @@
-use evenfold::{App, Denial, Entity, Envelope, Fact, Project, Projection, Row};
+use evenfold::{Aggregate, App, Denial, Entity, EntityKey, Envelope};
+use evenfold::{Fact, Project, Projection, Row};
 use serde::{Deserialize, Serialize};
 
 use crate::Outcome;
