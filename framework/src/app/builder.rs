@@ -256,7 +256,8 @@ impl Builder {
         let mut handlers = Vec::new();
         for handler in self.handlers {
             handlers.push(Arc::new(
-                Running::handler(&node, &supervisor, entities.clone(), handler).await?,
+                Running::handler(&node, &supervisor, entities.clone(), views.clone(), handler)
+                    .await?,
             ));
         }
         for model in self.read_models {

@@ -157,6 +157,11 @@ impl EntityKey {
     pub fn id(&self) -> &str {
         &self.id
     }
+
+    /// Its id, if it is an entity of `A`.
+    pub fn id_of<A: Aggregate>(&self) -> Option<A::Id> {
+        if self.aggregate == A::NAME { self.id.parse().ok() } else { None }
+    }
 }
 
 impl Display for EntityKey {

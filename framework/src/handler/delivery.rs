@@ -11,13 +11,14 @@ use serde::de::DeserializeOwned;
 use super::dispatcher::Dispatcher;
 use super::event::HandlerEvent;
 use crate::base::{Backoff, Error, Obstacle, SendError};
-use crate::domain::{Decide, Evolve, IntoKey, Invalid, Metadata};
+use crate::domain::{Decide, Evolve, IntoKey, Invalid, Metadata, Projection};
 use crate::entity::{
     Cause, Entity, IntoParticipants, ParticipantNames, Participants, Receipt, Rejected,
     Transaction, TransactionReceipt,
 };
 use crate::journal::Versioned;
 use crate::personal::PersonalData;
+use crate::view::View;
 
 /// One attempt to hand an event to a handler.
 pub struct Delivery {
@@ -52,6 +53,12 @@ impl Delivery {
     /// Opens the event's [personal](crate::personal) values, and others.
     pub fn personal(&self) -> PersonalData {
         PersonalData::new(self.dispatcher.shared.entities.clone())
+    }
+
+    /// The rows of `P`. A latest read of them includes this event, and may include later ones.
+    pub fn view<P: Projection>(&self) -> View<P> {
+        self.dispatcher.processor.node.tail.raise_floor(self.event.entry.position());
+        View::among(&self.dispatcher.shared.views)
     }
 
     /// An entity to which to send commands because of this event.

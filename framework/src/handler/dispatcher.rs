@@ -21,6 +21,7 @@ use crate::entity::Entities;
 use crate::journal::{Entry, Feed, FeedBatch, commit_at};
 use crate::processor::{Processor, SinkError};
 use crate::store::{StoreError, StoreErrorKind};
+use crate::view::Core;
 
 /// A shard that falls this many resolutions behind reads all of its dead letters again.
 const QUEUED_RESOLUTIONS: usize = 256;
@@ -29,6 +30,7 @@ const QUEUED_RESOLUTIONS: usize = 256;
 pub(super) struct HandlerShared {
     pub declaration: Declaration,
     pub entities: Arc<Entities>,
+    pub views: Vec<Arc<Core>>,
     pub in_flight: InFlight,
     /// The key of each dead letter that is resolved on this node.
     pub resolutions: broadcast::Sender<String>,
@@ -36,13 +38,18 @@ pub(super) struct HandlerShared {
 }
 
 impl HandlerShared {
-    pub fn new(declaration: Declaration, entities: Arc<Entities>) -> Arc<Self> {
+    pub fn new(
+        declaration: Declaration,
+        entities: Arc<Entities>,
+        views: Vec<Arc<Core>>,
+    ) -> Arc<Self> {
         Arc::new(Self {
             workers: Semaphore::new(declaration.concurrency.min(Semaphore::MAX_PERMITS)),
             resolutions: broadcast::Sender::new(QUEUED_RESOLUTIONS),
             in_flight: InFlight::default(),
             declaration,
             entities,
+            views,
         })
     }
 }

@@ -24,6 +24,7 @@ use crate::personal::PersonalData;
 use crate::processor::{Plan, Processor, ProcessorStatus, generation};
 use crate::store::mark::LEASE;
 use crate::store::{Sharing, StoreError, Swap};
+use crate::view::Core;
 
 /// How often a waiter looks for checkpoints that other nodes have stored.
 const POLL_CHECKPOINTS: Duration = Duration::from_millis(50);
@@ -51,6 +52,7 @@ impl Running {
         node: &Arc<Node>,
         supervisor: &ActorCell,
         entities: Arc<Entities>,
+        views: Vec<Arc<Core>>,
         declaration: Declaration,
     ) -> Result<Self, StoreError> {
         let name = declaration.name.clone();
@@ -69,7 +71,7 @@ impl Running {
             needs_every_commit: !declaration.accepts_purged,
             name,
         };
-        let shared = HandlerShared::new(declaration, entities);
+        let shared = HandlerShared::new(declaration, entities, views);
         let processor = Processor::start(node, supervisor, plan, Arc::new(shared.clone()));
         Ok(Self { processor, kind: Kind::Handler(shared) })
     }

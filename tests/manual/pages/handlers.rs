@@ -1,4 +1,3 @@
-use std::sync::Arc;
 use std::time::Duration;
 
 use evenfold::{Aggregate, App, Context, Decide, Decision, Event, Evolve, SendError, emit};
@@ -27,10 +26,7 @@ async fn remind(statement: Option<Statement>) -> Result<(), HandlerError> {
     Ok(())
 }
 
-async fn reading_a_view() -> crate::Outcome {
-    // block 3
-    Ok(())
-}
+// block 3
 
 struct Webhooks;
 

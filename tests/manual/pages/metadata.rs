@@ -1,4 +1,4 @@
-use evenfold::{Aggregate, App, Denial, Entity, EntityKey, Envelope};
+use evenfold::{App, Denial, Entity, EntityKey, Envelope};
 use evenfold::{Fact, Project, Projection, Row};
 use serde::{Deserialize, Serialize};
 

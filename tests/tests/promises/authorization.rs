@@ -18,10 +18,11 @@ use tokio::sync::{mpsc, oneshot};
 
 /// Anybody may pay in. Only the owner may do anything else, and take out only what has been paid in.
 async fn owners_only(app: App, envelope: Envelope) -> Result<(), Denial> {
-    let (account, user) = (envelope.entities()[0].id(), envelope.metadata().get("user"));
+    let account = envelope.entities()[0].id_of::<Account>().ok_or(Denial::new("no account"))?;
+    let user = envelope.metadata().get("user");
     if envelope.command(|_: &Deposit| ()).is_some() {
         return Ok(());
-    } else if user != Some(account) {
+    } else if user != Some(&account) {
         return Err(Denial::new(format_args!("only {account} may do that")));
     }
     let paid_in = app.view::<Statement>().get(account).await?.value.unwrap_or_default().paid_in;
@@ -39,7 +40,9 @@ fn denied<R>(reason: &str) -> SendError<R> {
 
 #[tokio::test]
 async fn a_denied_command_stores_nothing_and_learns_nothing() {
-    let app = bank().authorize(owners_only).open("memory:").await.unwrap();
+    let app = bank().aggregate::<Runner>().authorize(owners_only).open("memory:").await.unwrap();
+    let other = app.entity::<Runner>("ada").send(Step::Started).metadata("user", "ada").await;
+    assert_eq!(other.unwrap_err(), denied("no account"));
     let (ada, bo) = (app.entity::<Account>("ada"), app.entity::<Account>("bo"));
     ada.send(Deposit(10)).await.unwrap();
     let withdraw = |user, amount| ada.send(Withdraw(amount)).once("k").metadata("user", user);

@@ -9,6 +9,7 @@ mod outbox;
 mod parking;
 mod queues;
 mod supervision;
+mod views;
 
 use std::collections::HashSet;
 use std::sync::Arc;
