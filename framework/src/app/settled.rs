@@ -61,6 +61,12 @@ impl App {
                 Err(Error::Unavailable(Obstacle::Store(error))) => {
                     vec![format!("the store, which has failed: {error}")]
                 }
+                // Its reads have the same timeout, and may be the first to notice that it has passed.
+                Err(Error::Behind { .. } | Error::Unavailable(Obstacle::TimedOut))
+                    if Instant::now() >= deadline =>
+                {
+                    break;
+                }
                 Err(error) => return Err(error),
             };
             let (last, now) = (node.tail.extent().last, Instant::now());

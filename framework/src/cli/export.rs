@@ -1,6 +1,6 @@
 //! Writing a whole store as JSON Lines.
 
-use super::format::{Counts, ExportHeader, ExportLine, ExportRecord};
+use super::format::{Counts, ExportHeader, ExportLine, ExportRecord, ExportedValue};
 use super::keys;
 use super::marks::{self, Mark};
 use super::output::{Output, note, progress};
@@ -72,16 +72,20 @@ async fn lowest_format(
     Ok(format::FIRST)
 }
 
-/// Whether the first release would import it, and then fail to read it or give it another time.
+/// Whether the first release would refuse its line, or import it and then fail to read it or give it
+/// another time.
 ///
 /// That release rightly reads a transaction's commits as ordinary ones, and has no use for a
 /// fingerprint. Personal values come with the vault's mark.
 fn needs_format_2(commit: &Commit) -> bool {
-    let has_revision =
-        |codec: Codec, value: &[u8]| without_revision(codec, value).1.len() < value.len();
+    let is_new = |codec: Codec, value: &[u8]| {
+        without_revision(codec, value).1.len() < value.len()
+            || ExportedValue::has_types(codec, value)
+    };
     let mut timers = commit.timers.iter().flat_map(|change| &change.set);
     commit.has_marker()
         || commit.metadata().happened_at().is_some()
-        || timers.any(|timer| has_revision(timer.codec, &timer.command))
-        || commit.keyed.as_ref().is_some_and(|keyed| has_revision(keyed.codec, &keyed.value))
+        || commit.events.iter().any(|it| ExportedValue::has_types(it.codec, &it.payload))
+        || timers.any(|timer| is_new(timer.codec, &timer.command))
+        || commit.keyed.as_ref().is_some_and(|keyed| is_new(keyed.codec, &keyed.value))
 }

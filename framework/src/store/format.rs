@@ -5,7 +5,7 @@
 //! | A folder | Its new layout: segments, an LSM tree and a vault. Opening gives it that |
 //! | PostgreSQL | The markers of closed and purged entities |
 //! | NATS | Those markers; checks and links in atomic appends; the gaps and ledger of purges |
-//! | An export | Those markers; a command's own time; a timer or an outcome above revision 1; the vault's id; the records of purges and of read models |
+//! | An export | Those markers; a command's own time; a value with `types`; a timer or an outcome above revision 1; the vault's id; the records of purges and of read models |
 
 use super::{StoreError, StoreErrorKind};
 

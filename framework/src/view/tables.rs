@@ -93,6 +93,18 @@ pub(crate) async fn remove_tables(node: &Node, view: &str) -> Result<bool, Store
     Ok(!tables.is_empty())
 }
 
+async fn remove_replaced(node: &Arc<Node>, view: &str, table: TableId) -> Result<(), StoreError> {
+    if shares_rows(node) {
+        // Nodes of another release may be reading it still.
+        until_deserted(node, &roster(table)).await;
+        // Another node may have cancelled the rebuild just as this one took it for finished.
+        if node.tables_of(view, Duration::ZERO).await?.iter().all(|other| other.id == table) {
+            return Ok(());
+        }
+    }
+    node.store.rows.remove(table).await
+}
+
 pub(super) fn shares_rows(node: &Node) -> bool {
     node.store.sharing == Sharing::Everything
 }
@@ -144,11 +156,7 @@ impl Core {
         for table in replaced {
             let (node, view) = (self.node.clone(), self.name());
             self.node.tasks.spawn(async move {
-                // Nodes of another release may be reading it still.
-                if shares_rows(&node) {
-                    until_deserted(&node, &roster(table)).await;
-                }
-                if let Err(error) = node.store.rows.remove(table).await {
+                if let Err(error) = remove_replaced(&node, view, table).await {
                     tracing::warn!(view, %error, "replaced rows stay until the next start");
                 }
             });

@@ -13,6 +13,7 @@ use serde::{Deserialize, Deserializer, Serialize};
 
 pub(crate) use self::commit::CommitRecord;
 pub use self::scalars::{Base64, Text};
+pub use self::value::ExportedValue;
 use super::marks::Mark;
 use crate::store::Commit;
 

@@ -51,6 +51,13 @@ impl ExportedValue {
         Self { form: ValueForm { codec, json, order, types, base64 }, encoded }
     }
 
+    /// Whether these bytes would be exported with `types`, which only a UUID brings about.
+    pub fn has_types(codec: Codec, bytes: &[u8]) -> bool {
+        const START_OF_16_BYTES: &[u8] = &[0xC4, 16];
+        memchr::memmem::find(bytes, START_OF_16_BYTES).is_some()
+            && Self::new(codec, bytes.to_vec()).form.types.is_some()
+    }
+
     pub fn into_stored(self) -> (Codec, Vec<u8>) {
         (self.form.codec, self.form.base64.map_or(self.encoded, |bytes| bytes.0))
     }

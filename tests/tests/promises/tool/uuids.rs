@@ -67,6 +67,7 @@ async fn an_event_with_a_uuid_is_readable_and_imports_to_the_same_bytes() {
     ])
     .await;
     let mut exported = objects(&export(&from));
+    assert_eq!(exported[0], json!({"evenfold": {"format": 2}}));
     let fields = json!({"guest": ADA, "name": ADA, "share": 0.1, "seats": {"-1": [ADA], "2": []}});
     let types =
         json!({"/guest": "uuid", "/share": "f32", "/seats": "integer_keys", "/seats/-1/0": "uuid"});
