@@ -4,6 +4,7 @@
 
 mod finding;
 mod history;
+mod keys;
 mod personal;
 mod purges;
 mod rebuilds;
