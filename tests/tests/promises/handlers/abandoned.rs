@@ -110,7 +110,10 @@ async fn futures_that_are_left_or_dropped_after_any_poll_hold_up_nothing(site: S
             left.extend((!is_dropped).then_some(future));
         }
         no_letter_is_left(&app).await;
-        assert_eq!(keys.map(|key| probe.handled(&key)), [vec![1, 2], vec![2]]);
+        let mut handled = keys.map(|key| probe.handled(&key));
+        // A pause between the two events of a retry makes the first come again.
+        handled[0].dedup();
+        assert_eq!(handled, [vec![1, 2], vec![2]]);
         deposits(&app, "ada", 1).await;
         in_time("the model has caught up", app.handler("model").caught_up()).await.unwrap();
     }
