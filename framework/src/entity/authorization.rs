@@ -153,7 +153,7 @@ impl Authorizer {
                 Err(Obstacle::AuthorizationFailed(failure.to_string()).into())
             }
             // An earlier attempt may have been allowed and stored, and a saga must then hear of that.
-            Err(denial) if job.request.options.is_from_handler() => {
+            Err(denial) if job.request.options.cause().is_some() => {
                 job.request.options.refusal = Some(Box::new(Invalid::Denied(denial)));
                 Ok(job)
             }

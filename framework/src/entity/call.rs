@@ -107,7 +107,7 @@ impl Outgoing {
         let directory = request.options.check().and_then(|()| trace.entity.directory());
         trace_context::inject(&request.span, &mut request.options.metadata);
         let call = directory.map(|directory| {
-            if let Some(cause) = request.options.key.as_ref().and_then(|key| key.cause.as_ref()) {
+            if let Some(cause) = request.options.cause() {
                 // No view may show a handler's effect without its cause.
                 directory.shared.node.tail.raise_floor(cause.position);
             }

@@ -17,7 +17,7 @@ use crate::domain::{EntityKey, Metadata};
 /// async fn authorize(_: App, envelope: Envelope) -> Result<(), Denial> {
 ///     let user = envelope.metadata().get("user").ok_or(Denial::new("log in first"))?;
 ///     let is_deposit = envelope.command(|_: &Deposit| ()).is_some();
-///     let is_owner = envelope.entities().iter().all(|entity| entity.id() == user);
+///     let is_owner = envelope.entities().iter().all(|it| it.id_of::<Account>() == Some(user.into()));
 ///     if is_deposit || is_owner { Ok(()) } else { Err(Denial::new("this account is not yours")) }
 /// }
 ///
@@ -50,8 +50,7 @@ impl Envelope {
             all => all.iter().map(|address| address.key.clone()).collect(),
         };
         let metadata = options.metadata.as_deref().cloned().unwrap_or_default();
-        let cause = options.key.as_ref().and_then(|key| key.cause.as_ref());
-        let handler = cause.map(|cause| cause.present_name.to_string());
+        let handler = options.cause().map(|cause| cause.present_name.to_string());
         let is_transaction = !job.request.participants().is_empty();
         let job = Arc::new(ReentrantMutex::new(RefCell::new(Some(job))));
         (Self { entities, is_transaction, metadata, handler, job: job.clone() }, job)

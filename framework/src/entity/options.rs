@@ -1,6 +1,6 @@
 //! What a sender says about a command or a transaction.
 
-use super::keys::CommandKey;
+use super::keys::{Cause, CommandKey};
 use crate::domain::{Invalid, Metadata, Timestamp, limits};
 
 #[derive(Default)]
@@ -38,8 +38,9 @@ impl SendOptions {
         self.metadata.as_ref()?.happened_at()
     }
 
-    pub fn is_from_handler(&self) -> bool {
-        self.key.as_ref().is_some_and(|key| key.cause.is_some())
+    /// It is there if a handler sends it.
+    pub fn cause(&self) -> Option<&Cause> {
+        self.key.as_ref()?.cause.as_ref()
     }
 
     pub fn check_not_refused(&self) -> Result<(), Invalid> {
@@ -49,7 +50,7 @@ impl SendOptions {
     pub fn check(&self) -> Result<(), Invalid> {
         self.check_not_refused()?;
         // A handler's has only what its cause had, with two ids more, and must not fail on those.
-        if let Some(metadata) = self.metadata.as_ref().filter(|_| !self.is_from_handler()) {
+        if let Some(metadata) = self.metadata.as_ref().filter(|_| self.cause().is_none()) {
             limits::check("the metadata", metadata.size(), limits::METADATA)?;
         }
         let Some(key) = &self.key else { return Ok(()) };
