@@ -64,6 +64,8 @@ pub struct Faults {
     pub is_down: AtomicBool,
     /// How much longer a group takes for each of its commits.
     pub pause_per_commit: Mutex<Duration>,
+    /// How much longer a group of loads takes.
+    pub pause_per_load: Mutex<Duration>,
     /// The most commits that one `read` gives.
     pub page_length: AtomicUsize,
     /// The groups of appends that have been handed in.
@@ -93,6 +95,7 @@ impl Faults {
             panics_reading: Mutex::default(),
             is_down: AtomicBool::new(false),
             pause_per_commit: Mutex::default(),
+            pause_per_load: Mutex::default(),
             page_length: AtomicUsize::new(usize::MAX),
             groups: AtomicUsize::new(0),
             loads: AtomicUsize::new(0),
@@ -183,6 +186,10 @@ impl Journal for Faults {
 
     async fn load(&self, group: &[Load]) -> Vec<Result<Loaded, StoreError>> {
         self.loads.fetch_add(1, SeqCst);
+        let pause = *self.pause_per_load.lock();
+        if !pause.is_zero() {
+            tokio::time::sleep(pause).await;
+        }
         let answers = match self.reach() {
             Ok(real) => real.load(group).await,
             Err(error) => vec![Err(error); group.len()],

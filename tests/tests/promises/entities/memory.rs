@@ -140,6 +140,8 @@ async fn cold_entities_with_short_histories_are_loaded_in_groups_without_snapsho
     for round in 1..=2 {
         let (mut store, faults) = Faults::around(site.store().await);
         store.snapshots = lookups.clone();
+        // Only loads that have to wait are grouped, and a store may be quicker than their senders.
+        *faults.pause_per_load.lock() = Duration::from_millis(50);
         let app = accounts().open(store).await.unwrap();
         let send = |id: u32| app.entity::<Account>(id.to_string()).send(Deposit(1)).into_future();
         let receipts = try_join_all((0..300).map(send)).await.unwrap();
