@@ -11,7 +11,7 @@ use ureq::http::{HeaderMap, Request, Response};
 use ureq::{Agent, Body};
 
 /// The limit only turns a hang into a failure.
-const PATIENCE: Duration = Duration::from_secs(120);
+const TIME_LIMIT: Duration = Duration::from_secs(120);
 
 /// A client of one server, with the headers that it sends.
 #[derive(Clone)]
@@ -67,7 +67,7 @@ impl Client {
 
     fn open(&self, method: &str, path: &str, body: String) -> Response<Body> {
         let settings = Agent::config_builder().proxy(None).http_status_as_error(false);
-        let agent = settings.timeout_global(Some(PATIENCE)).build().new_agent();
+        let agent = settings.timeout_global(Some(TIME_LIMIT)).build().new_agent();
         let mut request = Request::builder().method(method).uri(self.url(path));
         for (name, value) in &self.headers {
             request = request.header(*name, value);
@@ -112,7 +112,7 @@ impl Client {
             request.headers_mut().append(*name, value.parse().expect("a header's value"));
         }
         let stream = TcpStream::connect(&self.address).expect("a connection");
-        stream.set_read_timeout(Some(PATIENCE)).expect("a timeout");
+        stream.set_read_timeout(Some(TIME_LIMIT)).expect("a timeout");
         match tungstenite::client(request, stream) {
             Ok((socket, _)) => Ok(socket),
             Err(HandshakeError::Failure(tungstenite::Error::Http(no))) => Err(no.status().as_u16()),
@@ -125,7 +125,7 @@ impl Client {
 pub type Messages = Box<dyn Iterator<Item = Value>>;
 
 fn next(socket: &mut WebSocket<TcpStream>) -> Option<Value> {
-    let deadline = std::time::Instant::now() + PATIENCE;
+    let deadline = std::time::Instant::now() + TIME_LIMIT;
     while std::time::Instant::now() < deadline {
         match socket.read().expect("the socket goes on, or is closed in good order") {
             Message::Text(text) => return Some(serde_json::from_str(&text).expect("JSON")),

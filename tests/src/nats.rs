@@ -16,7 +16,7 @@ use crate::stores::server_setting;
 use crate::wait::until;
 
 /// Enough for several elections on a busy machine.
-const PATIENCE: Duration = Duration::from_secs(90);
+const TIME_LIMIT: Duration = Duration::from_secs(90);
 const PAUSE: Duration = Duration::from_millis(50);
 
 /// Running servers. Dropping this kills them and removes their files.
@@ -177,7 +177,7 @@ impl Servers {
         body: Value,
         pick: impl Fn(&Value) -> Option<T>,
     ) -> T {
-        let (client, until) = (self.client().await, Instant::now() + PATIENCE);
+        let (client, until) = (self.client().await, Instant::now() + TIME_LIMIT);
         let mut last = Value::Null;
         while Instant::now() < until {
             let request = client.request(format!("$JS.API.{api}"), body.to_string().into());
@@ -238,7 +238,7 @@ impl Member {
             .stderr(File::create(&log).expect("room for a file"))
             .spawn();
         let process = self.process.insert(process.expect("nats-server runs"));
-        let until = Instant::now() + PATIENCE;
+        let until = Instant::now() + TIME_LIMIT;
         loop {
             let hopeful = matches!(process.try_wait(), Ok(None)) && Instant::now() < until;
             let said = fs::read_to_string(&log).expect("the server's log");

@@ -11,7 +11,7 @@ use tempfile::TempDir;
 use crate::http::Client;
 use crate::stores::server_setting;
 
-const PATIENCE: Duration = Duration::from_secs(120);
+const TIME_LIMIT: Duration = Duration::from_secs(120);
 
 /// The block of code in this language in the manual's page on the web.
 /// If there are several, it is the last.
@@ -84,7 +84,7 @@ impl ReverseProxy {
             Kind::Caddy => self.log().contains("serving initial configuration"),
         } {
             let is_running = self.process.try_wait().expect("its status").is_none();
-            assert!(is_running && started.elapsed() < PATIENCE, "{kind:?} does not start");
+            assert!(is_running && started.elapsed() < TIME_LIMIT, "{kind:?} does not start");
             std::thread::sleep(Duration::from_millis(10));
         }
     }

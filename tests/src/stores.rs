@@ -59,8 +59,8 @@ impl Site {
             #[cfg(feature = "postgres")]
             Engine::Postgres => {
                 // Unoptimised code on a busy machine can take seconds to prove a password.
-                let patience = "&connect_timeout=120&call_timeout=120";
-                Place::Server(new_namespace("EVENFOLD_TEST_POSTGRES") + patience)
+                let time_limits = "&connect_timeout=120&call_timeout=120";
+                Place::Server(new_namespace("EVENFOLD_TEST_POSTGRES") + time_limits)
             }
             #[cfg(feature = "nats")]
             Engine::Nats => Place::Server(new_namespace("EVENFOLD_TEST_NATS")),

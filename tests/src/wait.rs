@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-const PATIENCE: Duration = Duration::from_secs(120);
+const TIME_LIMIT: Duration = Duration::from_secs(120);
 
 /// The result of something that must end.
 pub async fn in_time<T>(what: &str, work: impl IntoFuture<Output = T>) -> T {
-    let ended = tokio::time::timeout(PATIENCE, work).await;
+    let ended = tokio::time::timeout(TIME_LIMIT, work).await;
     ended.unwrap_or_else(|_| panic!("gave up waiting until {what}"))
 }
 

@@ -1,7 +1,7 @@
 // Sends commands to the shop: each takes effect at most once, and none overtakes another.
 
 const TRIES = 3;
-const [PAUSE, PATIENCE] = [1000, 10_000];
+const [PAUSE, TIME_LIMIT] = [1000, 10_000];
 
 export const token = () => crypto.getRandomValues(new BigUint64Array(1))[0].toString(36);
 
@@ -12,7 +12,7 @@ export async function send(method, path, { body, version } = {}) {
 
   // The key makes it safe to repeat a command whose answer was lost. A 502 is a proxy's word for that.
   for (let tries = 1; ; tries++) {
-    const request = { method, headers, body: JSON.stringify(body), signal: AbortSignal.timeout(PATIENCE) };
+    const request = { method, headers, body: JSON.stringify(body), signal: AbortSignal.timeout(TIME_LIMIT) };
     const response = await fetch(path, request).catch(() => null);
     const answer = await response?.json().catch(() => null);
     if (answer && response.ok) return answer;

@@ -17,7 +17,7 @@ use crate::sale::Row;
 pub const WINDOW: usize = 2048;
 
 /// How long the replay goes on without any receipt before it gives up.
-const PATIENCE: Duration = Duration::from_secs(60);
+const RETRY_FOR: Duration = Duration::from_secs(60);
 /// The pause before rows are sent again.
 const PAUSE: Duration = Duration::from_millis(200);
 
@@ -93,13 +93,13 @@ impl<'a> Replay<'a> {
         let answer = async { answer?.await }.await;
         self.failing_since =
             answer.is_err().then(|| self.failing_since.unwrap_or_else(Instant::now));
-        let is_patient = self.failing_since.is_none_or(|since| since.elapsed() < PATIENCE);
+        let may_retry = self.failing_since.is_none_or(|since| since.elapsed() < RETRY_FOR);
         match answer {
             Ok(receipt) if receipt.repeated => self.tally.repeated += 1,
             Ok(_) => self.tally.new += 1,
             // The key makes it harmless to repeat a command that is in doubt.
             Err(SendError::NotApplied(obstacle) | SendError::InDoubt(obstacle))
-                if may_pass(&obstacle) && is_patient =>
+                if may_pass(&obstacle) && may_retry =>
             {
                 failed.push(row);
             }

@@ -11,8 +11,8 @@ use crate::unique::Unique;
 use crate::view::part_of;
 
 /// An opening reads at most this many pages to learn whether an aggregate has commits.
-const MOST_PAGES: u64 = 16;
-const PAGE: usize = 256;
+const MOST_PAGES_READ: u64 = 16;
+const PAGE_LENGTH: usize = 256;
 
 impl Builder {
     pub(crate) fn parts(&self) -> Vec<ProgramPart> {
@@ -77,11 +77,11 @@ impl Builder {
             return Ok(Default::default());
         }
         let (record, mut parts) = (ProgramRecord::read(&*store.marks).await?, self.parts());
-        let (journal, patience) = (&*store.journal, self.settings.timeout);
+        let (journal, time_limit) = (&*store.journal, self.settings.timeout);
         let mut unknown = BTreeSet::new();
         if record.versions().next().is_none() {
             // Whatever is in the way here will be reported by those who need the commits.
-            let _ = tokio::time::timeout(patience, sample(journal, &mut unknown)).await;
+            let _ = tokio::time::timeout(time_limit, sample(journal, &mut unknown)).await;
             unknown.retain(|name| !self.knows_aggregate(name));
             let found = |name: &String| ProgramPart::new(PartKind::Found, name, Outline::default());
             parts.extend(unknown.iter().map(found));
@@ -89,7 +89,7 @@ impl Builder {
         let recorded = record.versions().filter(|version| !self.knows_aggregate(&version.name));
         let recorded = recorded.filter(|it| matches!(it.kind, PartKind::Events | PartKind::Found));
         for name in BTreeSet::from_iter(recorded.map(|version| version.name.clone())) {
-            let search = tokio::time::timeout(patience, may_have_commits(journal, &name));
+            let search = tokio::time::timeout(time_limit, may_have_commits(journal, &name));
             if search.await.unwrap_or(true) {
                 unknown.insert(name);
             }
@@ -113,10 +113,10 @@ impl Builder {
 /// one that was imported.
 async fn sample(journal: &dyn Journal, found: &mut BTreeSet<String>) -> Result<(), StoreError> {
     let (end, mut after) = (journal.end().await?, Position::START);
-    for page in 0..MOST_PAGES {
-        after = after.max(Position::new(end.get() / MOST_PAGES * page));
+    for page in 0..MOST_PAGES_READ {
+        after = after.max(Position::new(end.get() / MOST_PAGES_READ * page));
         if after < end {
-            let page = journal.read(after, &[], PAGE).await?;
+            let page = journal.read(after, &[], PAGE_LENGTH).await?;
             found.extend(page.commits.iter().map(|stored| stored.entity.aggregate().to_owned()));
             after = page.through;
         }
@@ -126,7 +126,7 @@ async fn sample(journal: &dyn Journal, found: &mut BTreeSet<String>) -> Result<(
 
 async fn may_have_commits(journal: &dyn Journal, aggregate: &str) -> bool {
     let (names, mut after) = ([aggregate.to_owned()], Position::START);
-    for _ in 0..MOST_PAGES {
+    for _ in 0..MOST_PAGES_READ {
         match journal.read(after, &names, 1).await {
             Ok(page) if page.commits.is_empty() && page.through == after => return false,
             Ok(page) if page.commits.is_empty() => after = page.through,

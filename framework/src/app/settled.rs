@@ -15,7 +15,7 @@ use crate::base::{Backoff, Error, Obstacle, deadline_after};
 use crate::domain::Position;
 
 /// The pauses between two looks at an app that is busy.
-const PAUSES: Backoff = Backoff::new(Duration::from_millis(1), Duration::from_millis(10));
+const BACKOFF: Backoff = Backoff::new(Duration::from_millis(1), Duration::from_millis(10));
 
 impl App {
     /// Waits until due timers, handlers, read models, views and due purges have nothing left to do,
@@ -50,7 +50,7 @@ impl App {
     }
 
     async fn settle(self) -> Result<(), Error> {
-        let (node, mut pauses) = (self.node(), PAUSES);
+        let (node, mut pauses) = (self.node(), BACKOFF);
         let deadline = deadline_after(node.settings.timeout);
         let mut waiting_for = vec!["an answer from the store".to_owned()];
         let mut last_commit = (node.tail.extent().last, None);

@@ -20,7 +20,7 @@ use crate::keyring::{MasterKeys, OpenVault, vault_id};
 use crate::store::Store;
 
 /// On a shared store each erasure waits for the nodes' leases, so many wait together.
-const AT_ONCE: usize = 512;
+const SUBJECTS_AT_ONCE: usize = 512;
 const TIMEOUT: Duration = Duration::from_secs(120);
 
 #[derive(Args)]
@@ -107,7 +107,7 @@ async fn apply(
         bar.inc(1);
         Ok::<_, CliError>(usize::from(is_new))
     };
-    let erased = stream::iter(list).map(erase).buffer_unordered(AT_ONCE);
+    let erased = stream::iter(list).map(erase).buffer_unordered(SUBJECTS_AT_ONCE);
     let applied = erased.try_fold(0, async |sum, new| Ok(sum + new)).await;
     app.shutdown().await;
     drop(bar);

@@ -26,7 +26,7 @@ use crate::store::{Append, Head, Outcome, Sharing, Store, StoreErrorKind};
 use crate::store::{Stored, Swap, format};
 
 /// A group is stored once it has this many appends, or this many bytes.
-const GROUP: (usize, usize) = (4096, 4 * 1024 * 1024);
+const GROUP_LIMITS: (usize, usize) = (4096, 4 * 1024 * 1024);
 const MARKS_AT_ONCE: usize = 8;
 
 pub async fn run(asked: &Import, output: &mut Output) -> Result<(), CliError> {
@@ -185,7 +185,7 @@ async fn append_rest(store: &Store, spool: &Spool, found: ImportProgress) -> Res
     let bar = progress("importing", Some(spool.counts.commits - found.commits));
     // NATS sends a group's appends side by side. The others store them in order, or in one piece
     // not at all, which the comparison afterwards confirms.
-    let most_appends = if store.sharing == Sharing::Journal { 1 } else { GROUP.0 };
+    let most_appends = if store.sharing == Sharing::Journal { 1 } else { GROUP_LIMITS.0 };
     let mut group = ImportGroup { heads: found.heads, ..ImportGroup::default() };
     let mut takes_markers = false;
     for (number, stored) in (0..).zip(spool.commits()?) {
@@ -199,7 +199,7 @@ async fn append_rest(store: &Store, spool: &Spool, found: ImportProgress) -> Res
         }
         let is_full = !group.continues(&stored)
             && (group.entities.contains(&stored.entity) || group.appends.len() >= most_appends);
-        if is_full || group.size >= GROUP.1 {
+        if is_full || group.size >= GROUP_LIMITS.1 {
             group.store(store).await?;
         }
         group.push(stored);

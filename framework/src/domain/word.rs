@@ -8,7 +8,7 @@ use unicode_segmentation::UnicodeSegmentation;
 use super::{Key, limits};
 
 /// A word is cut to this many characters, so that no text makes an index value too long.
-const LONGEST: usize = 64;
+const LONGEST_WORD: usize = 64;
 
 /// A word without its case and accents, as the value of an index that can be
 /// [searched](crate::View::search).
@@ -58,7 +58,7 @@ pub(crate) fn words_of(text: &str) -> Vec<String> {
         .filter(|c| !is_accent(c))
         .map(|c| if c == '’' { '\'' } else { c })
         .collect();
-    plain.unicode_words().map(|word| word.chars().take(LONGEST).collect()).collect()
+    plain.unicode_words().map(|word| word.chars().take(LONGEST_WORD).collect()).collect()
 }
 
 impl Key for Word {

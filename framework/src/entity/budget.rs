@@ -8,7 +8,7 @@ use tokio::sync::{Mutex, Notify};
 
 /// States are counted in whole units of this size, so that small ones cost nothing to count. Each
 /// busy entity's actor takes about as much anyway.
-const UNIT: usize = 8 * 1024;
+const UNIT_BYTES: usize = 8 * 1024;
 /// One load goes ahead this often even without room, so that entities which are always busy
 /// cannot shut the others out.
 const LONGEST_WAIT: Duration = Duration::from_millis(50);
@@ -58,7 +58,7 @@ impl Reservation {
     }
 
     pub fn set(&mut self, bytes: usize) {
-        let bytes = bytes / UNIT * UNIT;
+        let bytes = bytes / UNIT_BYTES * UNIT_BYTES;
         let before = std::mem::replace(&mut self.bytes, bytes);
         if bytes > before {
             self.budget.used.fetch_add(bytes - before, SeqCst);

@@ -17,7 +17,7 @@ const LONG_RUN: (u32, Duration) = (64, Duration::from_millis(200));
 const CONTENDED_APPENDS: u8 = 3;
 /// A pause, as a multiple of the append before it: time for another node to lose the attempt that
 /// it is making, catch up and try again.
-const PAUSE: std::ops::RangeInclusive<u32> = 2..=8;
+const PAUSE_IN_APPENDS: std::ops::RangeInclusive<u32> = 2..=8;
 /// An append can also be slow because the store was away.
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 
@@ -63,7 +63,7 @@ impl Fairness {
         self.appends = self.appends.saturating_add(1);
         let is_long = self.appends >= LONG_RUN.0 && now - self.begins >= LONG_RUN.1;
         if is_long || self.contended_appends > 0 {
-            let pause = LONGEST_PAUSE.min((now - self.sent) * fastrand::u32(PAUSE));
+            let pause = LONGEST_PAUSE.min((now - self.sent) * fastrand::u32(PAUSE_IN_APPENDS));
             (self.begins, self.appends) = (now + pause, 0);
             self.contended_appends = self.contended_appends.saturating_sub(1);
         }

@@ -10,7 +10,7 @@ use super::options::SendOptions;
 use crate::domain::{Invalid, round_trip};
 use crate::journal::Entry;
 
-const ENTRY: &str = "evenfold.fingerprint";
+const METADATA_KEY: &str = "evenfold.fingerprint";
 
 /// Gives the fingerprint of a command under a key.
 pub(super) type Fingerprint<C> = fn(&C, &str) -> Result<u64, Invalid>;
@@ -26,7 +26,7 @@ impl SendOptions {
     pub fn set_fingerprint(&mut self, fingerprint: Result<u64, Invalid>) {
         match fingerprint {
             Ok(fingerprint) => {
-                self.add_metadata(ENTRY.to_owned(), format!("{fingerprint:016x}"));
+                self.add_metadata(METADATA_KEY.to_owned(), format!("{fingerprint:016x}"));
             }
             Err(invalid) => self.refusal = Some(Box::new(invalid)),
         }
@@ -34,8 +34,8 @@ impl SendOptions {
 
     /// Refuses a command that is known to differ from the one that first used its key.
     pub fn check_repeat(&self, first: &Entry) -> Result<(), Invalid> {
-        let own = self.metadata.as_ref().and_then(|metadata| metadata.get(ENTRY));
-        match (&self.key, own, first.stored.commit.metadata().get(ENTRY)) {
+        let own = self.metadata.as_ref().and_then(|metadata| metadata.get(METADATA_KEY));
+        match (&self.key, own, first.stored.commit.metadata().get(METADATA_KEY)) {
             (Some(key), Some(own), Some(stored)) if own != stored => {
                 Err(Invalid::KeyReused { key: key.text.clone() })
             }

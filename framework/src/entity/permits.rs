@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore, SemaphorePermit};
 
 /// The task admits up to this many jobs without giving way to others.
-const MOST_AT_ONCE: usize = 256;
+const ADMITTED_AT_ONCE: usize = 256;
 
 type Waiters<W> = LinkedHashMap<u64, W, foldhash::fast::RandomState>;
 
@@ -90,7 +90,7 @@ impl<W> Permits<W> {
                 0 => None,
                 _ => self.semaphore.clone().try_acquire_owned().ok(),
             });
-            for permit in [first].into_iter().chain(more).take(MOST_AT_ONCE) {
+            for permit in [first].into_iter().chain(more).take(ADMITTED_AT_ONCE) {
                 let Some((_, waiter)) = self.update(Waiters::pop_front) else { break };
                 admit(waiter, permit);
             }

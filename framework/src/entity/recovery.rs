@@ -94,7 +94,7 @@ async fn load_snapshot(
     reservation: &mut Reservation,
 ) {
     /// A larger snapshot is decoded off the async workers.
-    const SMALL: usize = 256 * 1024;
+    const LARGEST_INLINE: usize = 256 * 1024;
     let (node, aggregate) = (&loader.node, durable.aggregate);
     reservation.budget.room().await;
     let _permit = loader.snapshot_permit().await;
@@ -104,7 +104,9 @@ async fn load_snapshot(
     let propagates = node.settings.propagated.has_names();
     let decoded = match loader.snapshot(entity).await {
         Ok(None) => return,
-        Ok(Some(bytes)) if bytes.len() <= SMALL => snapshots::decode(aggregate, stamp, &bytes),
+        Ok(Some(bytes)) if bytes.len() <= LARGEST_INLINE => {
+            snapshots::decode(aggregate, stamp, &bytes)
+        }
         Ok(Some(bytes)) => spawn_blocking(move || snapshots::decode(aggregate, stamp, &bytes))
             .await
             .unwrap_or_else(|error| Err(error.to_string())),

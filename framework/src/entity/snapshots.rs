@@ -27,7 +27,7 @@ const MOST_WITH_PASSIVATED: usize = 4 * MOST_QUEUED;
 /// What a queued snapshot costs beside its state.
 const OVERHEAD: usize = 512;
 /// Snapshots are encoded together up to this count, and until they have this many bytes.
-const GROUP: (usize, usize) = (64, 4 * 1024 * 1024);
+const GROUP_LIMITS: (usize, usize) = (64, 4 * 1024 * 1024);
 const SAVES_AT_ONCE: usize = 4;
 
 #[derive(Serialize, Deserialize)]
@@ -174,8 +174,9 @@ async fn save_all(
                 }
                 SnapshotWork::Flush(done) => flushes.push(done),
             }
-            next =
-                (saves.len() < GROUP.0 && bytes < GROUP.1).then(|| queue.try_recv().ok()).flatten();
+            next = (saves.len() < GROUP_LIMITS.0 && bytes < GROUP_LIMITS.1)
+                .then(|| queue.try_recv().ok())
+                .flatten();
         }
         let shared = node.clone();
         let encoded = tokio::task::spawn_blocking(move || {

@@ -14,7 +14,7 @@ use crate::base::Failure;
 use crate::domain::Position;
 
 /// The index has room for this many offsets, and for as many again of keys that are being retried.
-const ROOM: usize = 262_144;
+const MOST_OFFSETS: usize = 262_144;
 /// The most events that one task replays. A commit has fewer, so none is read more than twice.
 const REPLAYED_AT_ONCE: usize = 16_384;
 
@@ -97,7 +97,7 @@ impl Backlogs {
 
     pub fn record(&mut self, key: &HandlerKey, offset: Offset) {
         match self.by_key.get_mut(key).filter(|backlog| offset >= backlog.start) {
-            Some(backlog) if self.indexed < ROOM => {
+            Some(backlog) if self.indexed < MOST_OFFSETS => {
                 self.indexed += usize::from(backlog.offsets.insert(offset));
             }
             Some(backlog) => backlog.widen_gap(offset.position, offset.position),
@@ -117,7 +117,7 @@ impl Backlogs {
 
     /// Takes back the extra room that a key had while it was retried.
     pub fn shrink(&mut self, key: &HandlerKey) {
-        let Some(backlog) = self.by_key.get_mut(key).filter(|_| self.indexed > ROOM) else {
+        let Some(backlog) = self.by_key.get_mut(key).filter(|_| self.indexed > MOST_OFFSETS) else {
             return;
         };
         let offsets = std::mem::take(&mut backlog.offsets);
@@ -149,7 +149,7 @@ impl Backlogs {
 
     /// Whether replays should empty the index before it is given another page.
     pub fn is_overfull(&self) -> bool {
-        self.indexed >= 2 * ROOM
+        self.indexed >= 2 * MOST_OFFSETS
     }
 
     pub fn is_scan_awaited(&self) -> bool {
@@ -164,13 +164,13 @@ impl Backlogs {
     }
 
     fn has_room_for(&self, key: &HandlerKey) -> bool {
-        self.indexed < ROOM || self.awaiting_scan.contains(key)
+        self.indexed < MOST_OFFSETS || self.awaiting_scan.contains(key)
     }
 
     /// Fills the gaps that start within a page, and gives the keys that were waiting for one.
     pub fn scanned(&mut self, page: ScannedPage) -> HashSet<HandlerKey> {
         let awaiting = std::mem::take(&mut self.awaiting_scan);
-        let has_room = self.indexed < ROOM;
+        let has_room = self.indexed < MOST_OFFSETS;
         let is_filled = |key: &HandlerKey, gap: &BacklogGap| {
             (page.after..=page.through).contains(&gap.after) && (has_room || awaiting.contains(key))
         };

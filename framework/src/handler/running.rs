@@ -104,7 +104,7 @@ impl Running {
     }
 
     /// Learns how far other nodes' shards are. One that cannot be asked now is asked again later.
-    pub(super) async fn refresh(&self, patience: Duration) {
+    pub(super) async fn refresh(&self, time_limit: Duration) {
         if self.processor.node.store.sharing == Sharing::Exclusive {
             return;
         }
@@ -123,7 +123,7 @@ impl Running {
             .processor
             .node
             .tasks
-            .detached(async move { timeout(patience, refresh).await })
+            .detached(async move { timeout(time_limit, refresh).await })
             .await;
     }
 

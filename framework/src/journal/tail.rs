@@ -20,7 +20,7 @@ use crate::store::Page;
 const ORDINARY_COMMIT: usize = 512;
 
 /// This many commits stay although no processor needs them, for subscriptions that keep pace.
-const SPARE: usize = 2048;
+const SPARE_COMMITS: usize = 2048;
 /// The delay for each commit while a running view is about to fall off the tail.
 const LONGEST_DELAY: Duration = Duration::from_micros(200);
 
@@ -140,7 +140,7 @@ impl Tail {
             add(state);
             let unneeded = if alone { state.readers.lowest() } else { Position::START };
             let is_spare = |followed: &VecDeque<Arc<Entry>>| {
-                followed.len() > SPARE && followed[0].position() <= unneeded
+                followed.len() > SPARE_COMMITS && followed[0].position() <= unneeded
             };
             while (is_spare(&state.followed)
                 || state.followed.len() + state.ahead.len() > self.capacity

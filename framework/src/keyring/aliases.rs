@@ -12,7 +12,7 @@ use crate::domain::personal::random;
 use crate::store::{StoreError, StoreErrorKind, Swap, VaultChange, VaultName};
 
 /// A subject's aliases are read so many at once.
-const STEP: usize = 8;
+const ALIASES_AT_ONCE: usize = 8;
 
 fn text(alias: Vec<u8>) -> Result<String, StoreError> {
     String::from_utf8(alias).map_err(|_| damaged("an alias is not text"))
@@ -78,7 +78,7 @@ impl OpenVault {
     pub async fn aliases_of(&self, subject: &str) -> Result<Vec<String>, StoreError> {
         let mut aliases = Vec::new();
         loop {
-            let numbers = aliases.len()..aliases.len() + STEP.max(aliases.len());
+            let numbers = aliases.len()..aliases.len() + ALIASES_AT_ONCE.max(aliases.len());
             let names: Vec<_> = numbers.map(|at| self.subject_record(subject, at)).collect();
             for alias in self.get(&names).await? {
                 let Some(alias) = alias else { return Ok(aliases) };

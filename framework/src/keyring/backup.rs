@@ -17,7 +17,7 @@ use super::records::{KeyRecord, decode};
 use super::{MasterKeys, OpenVault};
 use crate::store::{Store, StoreError, StoreErrorKind, Swap, VaultChange, VaultName, mark};
 
-const BATCH: usize = 4096;
+const RECORDS_PER_BATCH: usize = 4096;
 
 impl Store {
     /// Writes the keys of its [personal](crate::personal) values to a new file that only its owner
@@ -106,7 +106,7 @@ impl KeysFile {
             name[0] == ALIAS_OF_VALUE && dropped.contains(&value[..])
         };
         let mut count = 0;
-        for batch in self.records.chunks(BATCH) {
+        for batch in self.records.chunks(RECORDS_PER_BATCH) {
             let wanted = batch.iter().filter(|(name, it)| is_copied(name) && !is_dropped(name, it));
             let wanted: VaultRecords = wanted.cloned().collect();
             let aliases = wanted.iter().filter(|(name, _)| name[0] == ALIAS_OF_VALUE);

@@ -12,7 +12,7 @@ use crate::domain::personal::{KeyName, SubjectKey};
 pub(super) const LEASE: Duration = Duration::from_secs(2);
 
 /// They take about 20 MB.
-const MOST_KEYS: usize = 131_072;
+const MOST_CACHED_KEYS: usize = 131_072;
 
 /// A time by two clocks, since one stands while the machine sleeps and the other can be set back.
 #[derive(Clone, Copy)]
@@ -51,7 +51,7 @@ impl SubjectKeyCache {
         self.keys.insert(key.name, key);
         // Two for each new one, so that it shrinks again once many held keys are let go.
         for _ in 0..2 {
-            if self.keys.len() > MOST_KEYS
+            if self.keys.len() > MOST_CACHED_KEYS
                 && let Some((name, oldest)) = self.keys.pop_front()
                 && Arc::strong_count(&oldest) > 1
             {

@@ -15,9 +15,9 @@ use crate::domain::personal::{FoundValues, OpenedValues, Sealed, SubjectKeys};
 use crate::journal::plain;
 
 /// More values than this are opened off the async workers.
-const FEW: usize = 256;
+const MOST_OPENED_INLINE: usize = 256;
 /// A watched answer that could not be opened is tried again after this.
-const RETRY: Duration = Duration::from_secs(1);
+const RETRY_AFTER: Duration = Duration::from_secs(1);
 
 impl PersonalData {
     /// Gives the values, and the keys that they rest on.
@@ -32,7 +32,7 @@ impl PersonalData {
             let (keyring, found) = (self.keyring()?, Arc::new(found));
             loop {
                 let keys = keyring.for_opening(found.sealed()).await?;
-                let values = if found.len() <= FEW {
+                let values = if found.len() <= MOST_OPENED_INLINE {
                     found.open(&keys)?
                 } else {
                     let (found, keys) = (found.clone(), keys.clone());
@@ -87,7 +87,7 @@ struct Validity {
 
 impl Validity {
     async fn ended(&mut self) {
-        let Some(keys) = &self.keys else { return tokio::time::sleep(RETRY).await };
+        let Some(keys) = &self.keys else { return tokio::time::sleep(RETRY_AFTER).await };
         let Some(revocations) = &mut self.revocations else { return pending().await };
         while !keys.values().any(|key| key.is_revoked()) {
             if revocations.changed().await.is_err() {

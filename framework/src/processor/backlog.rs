@@ -12,7 +12,7 @@ use crate::domain::Position;
 use crate::journal::Node;
 
 /// The commits between two milestones, which is the most that a status reads for one shard.
-const STRIDE: usize = 512;
+const COMMITS_PER_MILESTONE: usize = 512;
 /// Beyond this, every other milestone is dropped.
 const MOST_MILESTONES: usize = 65_536;
 
@@ -93,7 +93,7 @@ impl BacklogCounter {
         };
         let Some(below) = below else { return };
         let journal = node.store.journal.clone();
-        let read = async move { journal.read(below.0, &[], STRIDE).await };
+        let read = async move { journal.read(below.0, &[], COMMITS_PER_MILESTONE).await };
         if let Ok(Ok(page)) = node.tasks.detached(read).await {
             let count = page.commits.partition_point(|stored| stored.position <= checkpoint);
             self.0.lock().add(below, page.through.min(checkpoint), count);
@@ -107,9 +107,9 @@ async fn scan(node: Arc<Node>, state: Arc<Mutex<Milestones>>) {
     // Once the processor is gone, this task alone holds the state.
     while Arc::strong_count(&state) > 1 {
         let Some(last) = state.lock().last().filter(|(last, _)| *last < end) else { break };
-        let (count, through) = match node.tail.read(last.0, STRIDE) {
+        let (count, through) = match node.tail.read(last.0, COMMITS_PER_MILESTONE) {
             Some((entries, through)) => (entries.len(), through),
-            None => match node.store.journal.read(last.0, &[], STRIDE).await {
+            None => match node.store.journal.read(last.0, &[], COMMITS_PER_MILESTONE).await {
                 Ok(page) if page.through > last.0 => (page.commits.len(), page.through),
                 _ => break,
             },

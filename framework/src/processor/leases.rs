@@ -36,8 +36,8 @@ pub(super) fn interval(lease: Duration) -> Duration {
 /// have let go. Only then may it store events that they would skip, or halt at.
 pub(crate) async fn until_joined(node: &Arc<Node>) {
     if node.store.sharing != Sharing::Exclusive {
-        let patience = node.settings.lease.min(node.settings.timeout);
-        let _ = timeout(patience, Leases::of(node).unsettled.closed()).await;
+        let time_limit = node.settings.lease.min(node.settings.timeout);
+        let _ = timeout(time_limit, Leases::of(node).unsettled.closed()).await;
     }
 }
 

@@ -23,11 +23,11 @@ use crate::store::{Checkpoints, Sharing};
 use crate::view::{Core, Cursor, View};
 
 /// How many entities share one look at the checkpoints, and one removal.
-const BATCH: usize = 1000;
+const ENTITIES_PER_PASS: usize = 1000;
 /// The pause after a pass, in which the next batch gathers.
-const REST: Duration = Duration::from_millis(250);
+const PAUSE: Duration = Duration::from_millis(250);
 /// The pauses after passes that had to leave an entity.
-const RETRIES: Backoff = Backoff::new(REST, Duration::from_secs(30));
+const BACKOFF: Backoff = Backoff::new(PAUSE, Duration::from_secs(30));
 
 /// Entities of this aggregate are purged so long after they were closed.
 #[derive(Clone, Copy)]
@@ -140,13 +140,13 @@ struct PolicyPass {
 }
 
 impl PolicySchedule {
-    const AT_ONCE: Option<Timestamp> = Some(Timestamp::from_micros(i64::MIN));
+    const DUE_NOW: Option<Timestamp> = Some(Timestamp::from_micros(i64::MIN));
 
     fn new() -> Self {
         Self {
-            due: Self::AT_ONCE,
+            due: Self::DUE_NOW,
             rests_until: Instant::now(),
-            backoff: RETRIES,
+            backoff: BACKOFF,
             pass: PolicyPass::default(),
         }
     }
@@ -155,10 +155,10 @@ impl PolicySchedule {
         let PolicyPass { blockers, error, has_purged, .. } = std::mem::take(&mut self.pass);
         let is_complete = blockers.is_empty() && error.is_none();
         if is_complete || has_purged {
-            self.backoff = RETRIES;
+            self.backoff = BACKOFF;
         }
-        self.due = if is_complete { next_due } else { Self::AT_ONCE };
-        self.rests_until = Instant::now() + if is_complete { REST } else { self.backoff.pause() };
+        self.due = if is_complete { next_due } else { Self::DUE_NOW };
+        self.rests_until = Instant::now() + if is_complete { PAUSE } else { self.backoff.pause() };
         (status.blockers, status.last_error) = (blockers.into_iter().collect(), error);
     }
 }
@@ -259,12 +259,13 @@ impl RetentionShared {
         let Policy { schema: Schema { name, .. }, after: period } = self.policies[index];
         let query = self.closed.by(ClosedEntities::BY_TIME).prefix((name.to_owned(),));
         let is_first = pass.next.is_none();
-        let mut page = query.after(after).resume(pass.next.take()).limit(BATCH).await?.value;
+        let mut page =
+            query.after(after).resume(pass.next.take()).limit(ENTITIES_PER_PASS).await?.value;
         let due = page.items.iter().take_while(|item| item.row.at + period <= now).count();
         let mut next_due = page.items.get(due).map(|item| item.row.at + period);
         // An entity that another clock closed meanwhile may lie before the cursor.
         if !is_first {
-            next_due = PolicySchedule::AT_ONCE;
+            next_due = PolicySchedule::DUE_NOW;
         }
         pass.next = page.next.filter(|_| due == page.items.len());
         page.items.truncate(due);

@@ -20,7 +20,7 @@ use crate::store::{Sharing, StoreError, Swap, encode_record, read_mark};
 use crate::view::{TableNeed, table_needs};
 
 /// The shortest and the longest pause between two of a node's reports.
-const PAUSES: (Duration, Duration) = (Duration::from_millis(100), Duration::from_secs(1));
+const PAUSE_RANGE: (Duration, Duration) = (Duration::from_millis(100), Duration::from_secs(1));
 /// The time that the other nodes have to make their first reports, before a store's first purge.
 const FIRST_REPORTS: Duration = Duration::from_secs(1);
 
@@ -100,8 +100,8 @@ impl Purger {
             if !is_due {
                 let _ = markers.changed().await;
             }
-            let longest = PAUSES.1.min(purger.node.settings.lease / 5);
-            let mut pause = PAUSES.0.min(longest);
+            let longest = PAUSE_RANGE.1.min(purger.node.settings.lease / 5);
+            let mut pause = PAUSE_RANGE.0.min(longest);
             loop {
                 let needed = purger.node.opened_at.max(*markers.borrow_and_update());
                 let reported = purger.report().await;
@@ -112,7 +112,7 @@ impl Purger {
                     Ok(_) if markers.has_changed().unwrap_or(false) => {}
                     Ok(_) => {
                         let _ = markers.changed().await;
-                        pause = PAUSES.0.min(longest);
+                        pause = PAUSE_RANGE.0.min(longest);
                     }
                     Err(error) => {
                         tracing::warn!(%error, "purges were not told of this node's rows")

@@ -28,7 +28,7 @@ const MOST_BACKING_OFF: usize = 16_384;
 const FIRED_AT_ONCE: usize = 256;
 const RETRIED_AT_ONCE: usize = 64;
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
-const RETRIES: Backoff = Backoff::new(Duration::from_millis(50), LONGEST_PAUSE);
+const BACKOFF: Backoff = Backoff::new(Duration::from_millis(50), LONGEST_PAUSE);
 
 /// A timer that is due, and whose last attempt to fire failed. It is tried again.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
@@ -244,7 +244,7 @@ impl TimerSchedule {
         self.waiting.insert((due, id.clone()));
         self.timers.insert(
             id,
-            ScheduledTimer { due, state, attempts: 0, backoff: RETRIES, last_error: None },
+            ScheduledTimer { due, state, attempts: 0, backoff: BACKOFF, last_error: None },
         );
     }
 

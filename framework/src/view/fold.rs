@@ -69,7 +69,7 @@ impl<P: Projection> Sources<P> for Fold {
 }
 
 /// An item is a part of an event, numbered as the event's index times this, plus the part's.
-const PARTS: usize = limits::EVENTS_PER_COMMIT;
+const PARTS_PER_EVENT: usize = limits::EVENTS_PER_COMMIT;
 
 fn keys<P: Project<A>, A: Evolve>(
     entry: &Entry,
@@ -81,7 +81,9 @@ fn keys<P: Project<A>, A: Evolve>(
         if let Some(key) = id.downcast_ref::<P::Key>() {
             touches.push(item, key);
         }
-    } else if let Some(fact) = entry.fact_for::<P, A>(item / PARTS, item % PARTS)? {
+    } else if let Some(fact) =
+        entry.fact_for::<P, A>(item / PARTS_PER_EVENT, item % PARTS_PER_EVENT)?
+    {
         for key in &P::keys(&fact) {
             touches.push(item, key);
         }
@@ -94,7 +96,7 @@ fn apply<P: Project<A>, A: Evolve>(
     entry: &Entry,
     item: usize,
 ) -> Result<(), Invalid> {
-    if let Some(fact) = entry.fact_for::<P, A>(item / PARTS, item % PARTS)? {
+    if let Some(fact) = entry.fact_for::<P, A>(item / PARTS_PER_EVENT, item % PARTS_PER_EVENT)? {
         P::project(typed_mut(row), &fact);
     }
     Ok(())
@@ -188,7 +190,7 @@ impl Fold {
             }
             Items::Events => (0..entry.event_count()).try_for_each(|index| {
                 let parts = self.selection.parts(entry, index)?;
-                parts.into_iter().try_for_each(|part| route_item(index * PARTS + part))
+                parts.into_iter().try_for_each(|part| route_item(index * PARTS_PER_EVENT + part))
             }),
             Items::TimerChanges => (0..commit.timers.len()).try_for_each(route_item),
             Items::Markers if commit.has_marker() => route_item(0),

@@ -15,7 +15,7 @@ use crate::processor::{Processor, Sink, SinkError, Sinks};
 use crate::store::{Advance, Change, Checkpoints, IndexEntry, Rows, Swap, TableId};
 
 /// About how many bytes of rows the shards of one view keep between them.
-const CACHE: usize = 16 * 1024 * 1024;
+const CACHE_BYTES: usize = 16 * 1024 * 1024;
 /// What a cached row costs beside its encoding.
 const ROW_OVERHEAD: usize = 256;
 /// A range of commits that touches more rows than this is split.
@@ -101,7 +101,8 @@ impl Sink for RowSink {
         let mut ranges = batch.ranges();
         while let Some((entries, through)) = ranges.next() {
             let stored = self.store(entries, through).await;
-            if stored.is_err() || self.size > CACHE / usize::from(self.fold.projection.shards) {
+            if stored.is_err() || self.size > CACHE_BYTES / usize::from(self.fold.projection.shards)
+            {
                 (self.slots, self.cache, self.size) = Default::default();
             }
             match stored {

@@ -21,7 +21,7 @@ use crate::journal::{Entry, TailBounds};
 use crate::store::Frozen;
 
 /// About how many commits, and rows, are folded between two turns for other tasks.
-const STRIDE: usize = 1024;
+const YIELD_EVERY: usize = 1024;
 
 pub(super) struct ViewSnapshot {
     pub frozen: Box<dyn Frozen>,
@@ -212,7 +212,7 @@ impl PendingFolder<'_> {
             }
             layer.through
         };
-        let Some((entries, through)) = node.tail.read(after, STRIDE) else { return Ok(()) };
+        let Some((entries, through)) = node.tail.read(after, YIELD_EVERY) else { return Ok(()) };
         let mut rest = &entries[..];
         let steps = match self.route(&mut rest) {
             Err(FoldError::NeedsCheckpoint(position)) => {
@@ -227,7 +227,7 @@ impl PendingFolder<'_> {
         };
         let rows = self.fold(steps, known).await?;
         layer.lock().advance(rows, rest.first().map_or(through, |next| next.position().before()));
-        if !rest.is_empty() || entries.len() >= STRIDE {
+        if !rest.is_empty() || entries.len() >= YIELD_EVERY {
             tokio::task::yield_now().await;
         }
         Ok(())
@@ -239,7 +239,7 @@ impl PendingFolder<'_> {
         let (mut steps, mut touches) = (StepsByRow::default(), Touches::default());
         let mut last = None;
         while let Some(entry) = entries.first()
-            && (steps.len() < STRIDE || last.is_some_and(|last| entry.is_joined_to(last)))
+            && (steps.len() < YIELD_EVERY || last.is_some_and(|last| entry.is_joined_to(last)))
         {
             (last, *entries) = (Some(&**entry), &entries[1..]);
             // The replay for its tags or states is left to the shards.

@@ -10,7 +10,7 @@ use super::header::{malformed, single};
 use crate::domain::{Decide, limits};
 use crate::entity::{Participants, Sending, Transaction};
 
-const KEY: &str = "Idempotency-Key";
+const IDEMPOTENCY_KEY: &str = "Idempotency-Key";
 const IF_MATCH: &str = "If-Match";
 const IF_NONE_MATCH: &str = "If-None-Match";
 const CODINGS: [&str; 4] = ["-gzip", "-zstd", "-br", "-deflate"];
@@ -44,14 +44,17 @@ impl<S: Sync> FromRequestParts<S> for Conditions {
             (None, Some("*")) => Some(0),
             _ => return Err(malformed(IF_NONE_MATCH, "it must be *, and come without If-Match")),
         };
-        Ok(Self { key: single(request, KEY)?.map(key).transpose()?, version })
+        Ok(Self { key: single(request, IDEMPOTENCY_KEY)?.map(key).transpose()?, version })
     }
 }
 
 fn key(text: &str) -> Result<String, Problem> {
     match unquoted(text) {
         key if (1..=limits::COMMAND_KEY).contains(&key.len()) => Ok(key.to_owned()),
-        _ => Err(malformed(KEY, format_args!("it must have 1 to {} bytes", limits::COMMAND_KEY))),
+        _ => Err(malformed(
+            IDEMPOTENCY_KEY,
+            format_args!("it must have 1 to {} bytes", limits::COMMAND_KEY),
+        )),
     }
 }
 

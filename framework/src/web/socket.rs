@@ -11,7 +11,7 @@ use tokio::time::{Instant, MissedTickBehavior, interval_at, timeout};
 /// Bytes in a client's message. It is read only to be dropped, so a longer one ends the socket.
 const LONGEST_MESSAGE: usize = 4096;
 /// For how many heartbeats a client may put off accepting a message, or answering a ping.
-const PATIENCE: u32 = 4;
+const MOST_MISSED_HEARTBEATS: u32 = 4;
 
 pub(super) fn open(
     upgrade: WebSocketUpgrade,
@@ -49,7 +49,7 @@ async fn send_all(
                 Some(Err(_)) | None => return,
             },
             _ = pings.tick() => {
-                if unanswered == PATIENCE {
+                if unanswered == MOST_MISSED_HEARTBEATS {
                     return;
                 }
                 unanswered += 1;
@@ -57,7 +57,7 @@ async fn send_all(
             }
         };
         let is_last = matches!(message, Message::Close(_));
-        let sent = timeout(heartbeat * PATIENCE, socket.send(message)).await;
+        let sent = timeout(heartbeat * MOST_MISSED_HEARTBEATS, socket.send(message)).await;
         if !matches!(sent, Ok(Ok(()))) || is_last {
             return;
         }

@@ -1,6 +1,6 @@
 //! A tab's one stream: whole boards, or the reason why there is none.
 //!
-//! It is never quiet for longer than [`PATIENCE`], so the page can tell a hung shop from an idle one.
+//! It is never quiet for longer than [`LATE_AFTER`], so the page can tell a hung shop from an idle one.
 
 use std::time::Duration;
 
@@ -22,7 +22,7 @@ const FRAME: Duration = Duration::from_millis(80);
 /// How often a board is read even if no watch reports a change.
 const PULSE: Duration = Duration::from_secs(1);
 /// How long a board may take before the page is told that it is late.
-const PATIENCE: Duration = Duration::from_secs(3);
+const LATE_AFTER: Duration = Duration::from_secs(3);
 
 #[derive(Serialize)]
 #[serde(untagged)]
@@ -40,7 +40,7 @@ pub fn messages(site: Site, basket: String) -> impl Stream<Item = Result<Message
     let controls = site.controls.clone();
     // A read that is late goes on, since the stream holds it.
     let boards = stream::unfold(boards(site, basket).boxed(), |mut boards| async {
-        Some((timeout(PATIENCE, boards.next()).await.transpose()?, boards))
+        Some((timeout(LATE_AFTER, boards.next()).await.transpose()?, boards))
     });
     boards.map(move |board| {
         let controls = controls.settings();

@@ -11,7 +11,7 @@ use evenfold_tests::http::Client;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-const PATIENCE: Duration = Duration::from_secs(120);
+const TIME_LIMIT: Duration = Duration::from_secs(120);
 
 pub struct Browser {
     client: Client,
@@ -120,7 +120,7 @@ impl Browser {
     pub fn until_true(&self, expression: &str) {
         let started = Instant::now();
         while self.run(&format!("return {expression}")) != true {
-            assert!(started.elapsed() < PATIENCE, "{expression} stays false");
+            assert!(started.elapsed() < TIME_LIMIT, "{expression} stays false");
             std::thread::sleep(Duration::from_millis(50));
         }
     }
@@ -144,7 +144,7 @@ impl Browser {
     pub fn until(&self, selector: &str, holds: impl Fn(&[String]) -> bool) {
         let started = Instant::now();
         while !holds(&self.texts(selector)) {
-            assert!(started.elapsed() < PATIENCE, "{selector} stays {:?}", self.texts(selector));
+            assert!(started.elapsed() < TIME_LIMIT, "{selector} stays {:?}", self.texts(selector));
             std::thread::sleep(Duration::from_millis(50));
         }
     }

@@ -33,7 +33,7 @@ use crate::store::{Store, Stored, mark};
 
 const MASTER_KEY: &str = "EVENFOLD_MASTER_KEY";
 /// Keys are fetched for this many commits at once, or for this many bytes of them.
-const BATCH: (usize, usize) = (4096, 4 * 1024 * 1024);
+const BATCH_LIMITS: (usize, usize) = (4096, 4 * 1024 * 1024);
 
 #[derive(Args)]
 pub struct SealOptions {
@@ -188,8 +188,8 @@ impl<'a> FieldSealer<'a> {
             (progress("sealing", Some(clear.counts.commits)), self.tallies.clone());
         while commits.peek().is_some() {
             let (mut batch, mut size) = (Vec::new(), 0);
-            while batch.len() < BATCH.0
-                && size < BATCH.1
+            while batch.len() < BATCH_LIMITS.0
+                && size < BATCH_LIMITS.1
                 && let Some(mut stored) = commits.next().transpose()?
             {
                 let fields = fields::find(&mut stored, self.rules, self.has_vault, &mut tallies);

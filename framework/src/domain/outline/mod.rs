@@ -29,7 +29,7 @@ use self::probe::{AskedType, Probe, Sizes, TypeRequest};
 use super::{Codec, guarded};
 
 /// What lies past these is left out, and the outline is partial.
-const MOST_PARTS: usize = 8192;
+const MOST_PARTS_OUTLINED: usize = 8192;
 const DEEPEST: usize = 128;
 /// The most probes for one part, with other made-up values in each.
 const MOST_TRIES: usize = 128;
@@ -113,7 +113,7 @@ impl OutlineWalk<'_> {
             AskedType::Sequence => vec!["[]".into()],
             AskedType::Map => vec!["{key}".into(), "{}".into()],
             AskedType::Tuple(length) => {
-                (0..length.min(MOST_PARTS)).map(|n| format!(".{n}")).collect()
+                (0..length.min(MOST_PARTS_OUTLINED)).map(|n| format!(".{n}")).collect()
             }
             AskedType::Struct(fields) => fields.iter().map(|name| format!(".{name}")).collect(),
             AskedType::Enum(variants) => variants.iter().map(|name| format!("::{name}")).collect(),
@@ -145,7 +145,7 @@ impl OutlineWalk<'_> {
     /// What is asked for at the path. `choices` become those that lead there.
     fn find(&mut self, choices: &mut Vec<usize>) -> Option<(TypeRequest, Sizes)> {
         self.parts += 1;
-        if self.parts > MOST_PARTS || self.path.len() > DEEPEST {
+        if self.parts > MOST_PARTS_OUTLINED || self.path.len() > DEEPEST {
             return None;
         }
         for _ in 0..MOST_TRIES {

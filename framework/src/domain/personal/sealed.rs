@@ -22,11 +22,11 @@ use zeroize::Zeroizing;
 
 use crate::domain::{Codec, Invalid};
 
-const SEALED: &str = "sealed1:";
+const SEALED_PREFIX: &str = "sealed1:";
 const DEFAULT: &str = "default1:";
-const END: char = '.';
+const TERMINATOR: char = '.';
 const NONCE: usize = 12;
-const BLOCK: usize = 16;
+const PADDING_BLOCK: usize = 16;
 
 /// Names a subject's key. Its length is a multiple of three, so it has its own letters in base64.
 pub(crate) type KeyName = [u8; 15];
@@ -114,7 +114,7 @@ impl Plaintext {
     const CODECS: [Codec; 3] = [Codec::MessagePack, Codec::Json, Codec::Bincode];
 
     pub fn new(codec: Codec, value: &[u8]) -> Self {
-        let length = (value.len() + 2).next_multiple_of(BLOCK);
+        let length = (value.len() + 2).next_multiple_of(PADDING_BLOCK);
         let mut bytes = Vec::with_capacity(length);
         bytes.push(codec as u8);
         bytes.extend_from_slice(value);
@@ -142,14 +142,14 @@ impl Sealed {
         let mut text = String::with_capacity(prefix.len() + bytes.len() * 4 / 3 + 4);
         text.push_str(prefix);
         BASE64.encode_string(bytes, &mut text);
-        text.push(END);
+        text.push(TERMINATOR);
         Self(text.into())
     }
 
     pub fn new(key: &SubjectKey, plaintext: &Plaintext) -> Result<Self, String> {
         let (cipher, mut bytes) = (key.cipher.as_ref().ok_or("it has been erased")?, key.label());
         bytes.extend(cipher.encrypt(&bytes, &plaintext.0)?);
-        Ok(Self::of(SEALED, &bytes))
+        Ok(Self::of(SEALED_PREFIX, &bytes))
     }
 
     pub(super) fn of_nobody(plaintext: &Plaintext) -> Self {
@@ -162,21 +162,22 @@ impl Sealed {
         let [_, name @ ..] = xxh3_128(subject.as_bytes()).to_le_bytes();
         let mut bytes = label(&name, 1).to_vec();
         bytes.extend(Cipher::new(&[0; 32]).encrypt_with([0; NONCE], &bytes, &plaintext.0)?);
-        Ok(Self::of(SEALED, &bytes))
+        Ok(Self::of(SEALED_PREFIX, &bytes))
     }
 
     /// It looks only at the ends, because every read of an event or a row comes through here.
     pub fn parse(text: &str) -> Option<Self> {
-        let is_sealed = text.starts_with(SEALED) || text.starts_with(DEFAULT);
-        (is_sealed && text.ends_with(END)).then(|| Self(text.into()))
+        let is_sealed = text.starts_with(SEALED_PREFIX) || text.starts_with(DEFAULT);
+        (is_sealed && text.ends_with(TERMINATOR)).then(|| Self(text.into()))
     }
 
     /// Every sealed value in a payload of any codec, or those of one key. Defaults are left out.
     pub fn find_all(payload: &[u8], of: Option<&KeyName>) -> Vec<Self> {
-        let start = format!("{SEALED}{}", of.map(|name| BASE64.encode(name)).unwrap_or_default());
+        let start =
+            format!("{SEALED_PREFIX}{}", of.map(|name| BASE64.encode(name)).unwrap_or_default());
         let at = |start: usize| {
             let is_letter = |byte: &u8| byte.is_ascii_alphanumeric() || b"-_".contains(byte);
-            let body = start + SEALED.len();
+            let body = start + SEALED_PREFIX.len();
             let end = body + payload[body..].iter().position(|byte| !is_letter(byte))?;
             Self::parse(str::from_utf8(&payload[start..=end]).ok()?).filter(|it| it.key().is_some())
         };
@@ -188,13 +189,13 @@ impl Sealed {
     }
 
     fn bytes(&self, prefix: &str) -> Option<Vec<u8>> {
-        BASE64.decode(self.0.strip_prefix(prefix)?.strip_suffix(END)?).ok()
+        BASE64.decode(self.0.strip_prefix(prefix)?.strip_suffix(TERMINATOR)?).ok()
     }
 
     /// The name and the generation of its key, if it needs one and is not damaged.
     pub fn key(&self) -> Option<(KeyName, u16)> {
         let mut bytes = KeyLabel::default();
-        let letters = self.0.strip_prefix(SEALED)?.get(..bytes.len() / 3 * 4)?;
+        let letters = self.0.strip_prefix(SEALED_PREFIX)?.get(..bytes.len() / 3 * 4)?;
         BASE64.decode_slice(letters, &mut bytes).ok()?;
         let [name @ .., high, low, _] = bytes;
         let generation = u16::from_be_bytes([high, low]);
@@ -221,7 +222,7 @@ impl Sealed {
         let Some(cipher) = key.cipher.as_ref().filter(|_| key.generation == generation) else {
             return Ok(None);
         };
-        let bytes = self.bytes(SEALED).ok_or(DAMAGED)?;
+        let bytes = self.bytes(SEALED_PREFIX).ok_or(DAMAGED)?;
         let (label, encrypted) = bytes.split_at_checked(size_of::<KeyLabel>()).ok_or(DAMAGED)?;
         Ok(Some(Plaintext(cipher.decrypt(label, encrypted).ok_or(DAMAGED)?)))
     }

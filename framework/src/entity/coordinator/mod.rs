@@ -35,7 +35,7 @@ use crate::store::{AtomicAppend, Head};
 /// How often waiting transactions are held against their deadlines.
 const SWEEP: Duration = Duration::from_millis(100);
 /// So many messages are taken before any is acted on.
-const MOST_AT_ONCE: usize = 64;
+const MESSAGES_AT_ONCE: usize = 64;
 
 pub(super) async fn run(
     shared: Arc<DirectoryShared>,
@@ -49,7 +49,7 @@ pub(super) async fn run(
         tokio::select! {
             biased;
             _ = sweeps.tick(), if machine.has_waiting_jobs() => machine.sweep(Instant::now()),
-            _ = inbox.recv_many(&mut messages, MOST_AT_ONCE) => {
+            _ = inbox.recv_many(&mut messages, MESSAGES_AT_ONCE) => {
                 messages.drain(..).for_each(|message| receive(&mut machine, message));
             }
         }

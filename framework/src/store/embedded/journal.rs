@@ -22,7 +22,7 @@ use crate::store::{StoreError, Stored, Swap, format};
 /// How many reads of one kind run at once. Each takes a thread.
 const MOST_READERS: usize = 8;
 /// A group of loads is shared between threads, so that their reads of the disk overlap.
-const PARTS: usize = MOST_READERS / 2;
+const THREADS_PER_LOAD: usize = MOST_READERS / 2;
 const SMALLEST_PART: usize = 8;
 /// A part is given no more commits once it has this many bytes.
 const LOAD_BYTES: usize = 1024 * 1024;
@@ -158,7 +158,7 @@ impl Journal for LogJournal {
     }
 
     async fn load(&self, group: &[Load]) -> Vec<Result<Loaded, StoreError>> {
-        let size = group.len().div_ceil(PARTS).max(SMALLEST_PART);
+        let size = group.len().div_ceil(THREADS_PER_LOAD).max(SMALLEST_PART);
         let parts = group.chunks(size).map(|part| async move {
             let loads = part.to_vec();
             let loaded = self.read_in_turn(&self.loads, move |log| Ok(load_all(log, &loads))).await;

@@ -16,9 +16,9 @@ use crate::store::{StoreError, StoreErrorKind};
 const BATCH_BYTES: usize = 1024 * 1024;
 /// The same for a repeated request, which may be answered in vain.
 const REPEAT_BYTES: usize = 128 * 1024;
-const SHORTEST_PATIENCE: Duration = Duration::from_millis(2);
+const SHORTEST_TIME_LIMIT: Duration = Duration::from_millis(2);
 /// A replica that is busy with a purge answers later than usual.
-const PROBE_PATIENCE: Duration = Duration::from_millis(500);
+const PROBE_TIME_LIMIT: Duration = Duration::from_millis(500);
 
 impl Stream {
     /// The first messages on `subject` (all, if that is `>`) from the sequence `from` through
@@ -74,15 +74,15 @@ impl Stream {
         let exchange = async {
             let (api, inbox) = (self.direct_get(), client.new_inbox());
             let mut answers = client.subscribe(format!("{inbox}.*")).await?;
-            let (mut sent, mut patience) = (Vec::new(), self.patience());
+            let (mut sent, mut time_limit) = (Vec::new(), self.time_limit());
             let first = loop {
                 let query = query(if sent.is_empty() { BATCH_BYTES } else { REPEAT_BYTES });
                 let reply = format!("{inbox}.{}", sent.len());
                 sent.push((reply.clone(), Instant::now()));
                 client.publish_with_reply(api.clone(), reply, query.to_string().into()).await?;
-                match timeout(patience, answers.next()).await {
+                match timeout(time_limit, answers.next()).await {
                     Ok(first) => break first.ok_or("the connection was closed")?,
-                    Err(_) => patience *= 2,
+                    Err(_) => time_limit *= 2,
                 }
             };
             let (reply, mut answer) = (first.subject.clone(), Some(first));
@@ -106,7 +106,7 @@ impl Stream {
         let query = json!({ "multi_last": subjects, "batch": 1, "max_bytes": 1 });
         let request = Request::new().payload(query.to_string().into());
         let _permit = self.reads.acquire().await;
-        let answer = self.link.request(self.direct_get(), request, self.patience()).await;
+        let answer = self.link.request(self.direct_get(), request, self.time_limit()).await;
         answer.is_ok_and(|answer| answer.description.as_deref() == Some("No Results"))
     }
 
@@ -115,8 +115,8 @@ impl Stream {
         let query = json!({ "seq": 1, "next_by_subj": subject });
         let request = Request::new().payload(query.to_string().into());
         let _permit = self.reads.acquire().await;
-        let patience = self.patience().max(PROBE_PATIENCE);
-        let answer = self.link.request(self.direct_get(), request, patience).await.ok()?;
+        let time_limit = self.time_limit().max(PROBE_TIME_LIMIT);
+        let answer = self.link.request(self.direct_get(), request, time_limit).await.ok()?;
         answer.headers?.get_last("Nats-Sequence")?.as_str().parse().ok()
     }
 
@@ -125,9 +125,9 @@ impl Stream {
     }
 
     /// How long to wait for a replica before asking again.
-    fn patience(&self) -> Duration {
+    fn time_limit(&self) -> Duration {
         match self.leadership.is_replicated() {
-            true => (*self.usual_delay.lock() * 3).max(SHORTEST_PATIENCE),
+            true => (*self.usual_delay.lock() * 3).max(SHORTEST_TIME_LIMIT),
             false => 2 * READ_TIMEOUT,
         }
     }

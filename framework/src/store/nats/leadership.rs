@@ -13,7 +13,7 @@ use super::api::Info;
 use crate::store::StoreError;
 
 /// The server's shortest election timeout, less a second for the follower's message to arrive.
-const LEASE: Duration = Duration::from_secs(3);
+const LEADER_LEASE: Duration = Duration::from_secs(3);
 /// A leader that wakes from a freeze finds old messages of its followers, and takes them for new.
 /// Within this time it has also found those of its successor.
 const PROBATION: Duration = Duration::from_secs(1);
@@ -107,7 +107,7 @@ impl Leadership {
             state.lease = Lease::Unreplicated;
             return;
         };
-        let end = asked + LEASE.saturating_sub(silence);
+        let end = asked + LEADER_LEASE.saturating_sub(silence);
         let (lease, is_suspect) = match state.lease {
             Lease::Until(old) if now < old => (Lease::Until(old.max(end)), end <= now),
             _ if end <= now => (Lease::None, true),

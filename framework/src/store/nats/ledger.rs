@@ -28,7 +28,7 @@ pub(super) const FORMAT: u32 = 2;
 /// The token of the totals' subject, with which those of the blocks' subjects start.
 pub(super) const TOTALS: &str = "purged";
 /// The sequences in a block. A list of all of them fits in a message.
-const BLOCK: u64 = 1 << 18;
+const SEQUENCES_PER_BLOCK: u64 = 1 << 18;
 /// At 32 KiB each.
 const BLOCKS_CACHED: usize = 64;
 const BLOCKS_PER_ENTRY: usize = 32;
@@ -64,7 +64,7 @@ struct LedgerBlock {
 
 impl LedgerBlock {
     fn has(&self, sequence: u64) -> bool {
-        self.bits[(sequence % BLOCK / 64) as usize] >> (sequence % 64) & 1 == 1
+        self.bits[(sequence % SEQUENCES_PER_BLOCK / 64) as usize] >> (sequence % 64) & 1 == 1
     }
 
     fn take_in(&mut self, list: &BlockAddition) -> Option<()> {
@@ -86,8 +86,8 @@ impl PurgeLedger {
     pub async fn check_purged(&self, stream: &Stream, gap: Range<u64>) -> Result<(), StoreError> {
         let mut from = gap.start;
         while from < gap.end {
-            let number = from / BLOCK;
-            let within = from..gap.end.min((number + 1).saturating_mul(BLOCK));
+            let number = from / SEQUENCES_PER_BLOCK;
+            let within = from..gap.end.min((number + 1).saturating_mul(SEQUENCES_PER_BLOCK));
             let unlisted =
                 |block: &LedgerBlock| within.clone().find(|&sequence| !block.has(sequence));
             if self.cached(number).is_none_or(|block| unlisted(&block).is_some())
@@ -104,7 +104,9 @@ impl PurgeLedger {
     pub async fn add(&self, stream: &Stream, mut sequences: Vec<u64>) -> Result<(), StoreError> {
         sequences.sort_unstable();
         sequences.dedup();
-        let blocks = Vec::from_iter(sequences.chunk_by(|a, b| a / BLOCK == b / BLOCK));
+        let blocks = Vec::from_iter(
+            sequences.chunk_by(|a, b| a / SEQUENCES_PER_BLOCK == b / SEQUENCES_PER_BLOCK),
+        );
         for blocks in blocks.chunks(BLOCKS_PER_ENTRY) {
             Retry::new().run(|| self.try_add(stream, blocks)).await?;
         }
@@ -120,8 +122,8 @@ impl PurgeLedger {
         };
         let mut messages = Vec::new();
         for sequences in blocks {
-            let block = self.current(stream, sequences[0] / BLOCK).await?;
-            let mut reached = block.number * BLOCK;
+            let block = self.current(stream, sequences[0] / SEQUENCES_PER_BLOCK).await?;
+            let mut reached = block.number * SEQUENCES_PER_BLOCK;
             let new = sequences.iter().filter(|&&sequence| !block.has(sequence));
             let steps = new.map(|&next| (next - std::mem::replace(&mut reached, next)) as u32);
             let list = BlockAddition { previous: block.through, steps: steps.collect() };
@@ -158,8 +160,13 @@ impl PurgeLedger {
 
     /// A block with all the lists that the leader has.
     async fn current(&self, stream: &Stream, number: u64) -> Result<Arc<LedgerBlock>, StoreError> {
-        let empty =
-            || Arc::new(LedgerBlock { number, through: 0, bits: vec![0; BLOCK as usize / 64] });
+        let empty = || {
+            Arc::new(LedgerBlock {
+                number,
+                through: 0,
+                bits: vec![0; SEQUENCES_PER_BLOCK as usize / 64],
+            })
+        };
         let (mut block, subject) =
             (self.cached(number).unwrap_or_else(empty), subject_of(stream, number));
         let Some(last) = stream.last_for_sure(&subject).await? else { return Ok(block) };

@@ -16,7 +16,7 @@ use crate::domain::{EntityKey, Position};
 use crate::store::{StoreError, StoreErrorKind};
 
 /// The entities that share an entry in the ledger.
-const ENTITIES: usize = 256;
+const ENTITIES_PER_ENTRY: usize = 256;
 /// Few enough that other reads still get their turn.
 const REQUESTS_AT_ONCE: usize = 8;
 const PAGE_BYTES: usize = 1024 * 1024;
@@ -37,7 +37,7 @@ impl NatsJournal {
         let tombstones: Vec<_> = in_turn(found).await?.into_iter().flatten().collect();
         let Some(last) = tombstones.last() else { return Ok(()) };
         self.continuity.allow_batches(&self.stream, ledger::FORMAT).await?;
-        for some in tombstones.chunks(ENTITIES) {
+        for some in tombstones.chunks(ENTITIES_PER_ENTRY) {
             self.enter_in_ledger(some).await?;
             // One by one, because the stream stores nothing while it removes messages.
             for tombstone in some {

@@ -31,10 +31,10 @@ const ADDED: u8 = 0;
 /// It is a value or a removal, and follows a message that must be erased.
 const CHANGED: u8 = 1;
 
-const AT_ONCE: usize = 64;
+const RECORDS_AT_ONCE: usize = 64;
 /// The most subjects about which one request asks the server's index.
 const MOST_SUBJECTS: usize = 256;
-const PAGE: usize = 2048;
+const PAGE_LENGTH: usize = 2048;
 /// The server rewrites a file for each erasure, and reads must not queue behind many of those.
 const ERASURES_AT_ONCE: usize = 2;
 const MOST_FINISHED: usize = 1024;
@@ -218,7 +218,8 @@ impl NatsVault {
         &self,
         last: Option<VaultName>,
     ) -> Result<(Vec<VaultName>, bool), StoreError> {
-        if last.is_none() && self.stream.current_info(json!({})).await?.state.messages < PAGE as u64
+        if last.is_none()
+            && self.stream.current_info(json!({})).await?.state.messages < PAGE_LENGTH as u64
         {
             return Ok((self.names(">").await?, false));
         }
@@ -227,8 +228,8 @@ impl NatsVault {
             let mut names = self.names(&format!("{token:02x}.*")).await?;
             names.retain(|name| last.is_none_or(|last| (last[1], last) < (token, *name)));
             page.append(&mut names);
-            if page.len() >= PAGE {
-                page.truncate(PAGE);
+            if page.len() >= PAGE_LENGTH {
+                page.truncate(PAGE_LENGTH);
                 return Ok((page, true));
             }
         }
@@ -274,5 +275,5 @@ fn all<T, F>(calls: impl Iterator<Item = F>) -> impl Future<Output = Result<Vec<
 where
     F: Future<Output = Result<T, StoreError>>,
 {
-    stream::iter(Vec::from_iter(calls)).buffered(AT_ONCE).try_collect()
+    stream::iter(Vec::from_iter(calls)).buffered(RECORDS_AT_ONCE).try_collect()
 }

@@ -12,7 +12,7 @@ use super::error::{damaged, number};
 use super::pool::Pool;
 use crate::store::{StoreError, StoreErrorKind};
 
-const MOST_IN_A_BATCH: usize = 256;
+const MOST_IN_BATCH: usize = 256;
 /// The next batch waits no longer than this for a statement, whose connection may have gone silent.
 const LONGEST_WAIT: Duration = Duration::from_millis(100);
 
@@ -31,7 +31,7 @@ impl<Q: Send + 'static, A: Send + 'static> Batcher<Q, A> {
             (pool.clone(), mpsc::unbounded_channel::<BatchedCall<Q, A>>());
         tokio::spawn(async move {
             let mut calls = Vec::new();
-            while waiting.recv_many(&mut calls, MOST_IN_A_BATCH).await > 0 {
+            while waiting.recv_many(&mut calls, MOST_IN_BATCH).await > 0 {
                 let (questions, replies): (Vec<_>, Vec<_>) = calls.drain(..).unzip();
                 let answered = tokio::spawn(answer(run(pool.clone(), questions), replies));
                 let _ = timeout(LONGEST_WAIT, answered).await;

@@ -14,9 +14,9 @@ use crate::store::{
 };
 
 /// The most positions that one `read` passes over, so that a rare aggregate's stays short.
-const SCAN: i64 = 50_000;
+const POSITIONS_PER_READ: i64 = 50_000;
 
-const END: &str = "
+const LAST_COMMIT: &str = "
     select position, time, aggregate, id from {schema}.commits order by position desc limit 1";
 
 const SEEK: &str = "select {schema}.seek_commit($1) where {settings}";
@@ -50,7 +50,7 @@ impl Journal for Postgres {
     }
 
     async fn end(&self) -> Result<Position, StoreError> {
-        let last = self.calls.query(END, &[]).await?;
+        let last = self.calls.query(LAST_COMMIT, &[]).await?;
         last.first()
             .map_or(Ok(Position::START), |row| self.calls.witness().saw_in(row, [0, 1, 2, 3]))
     }
@@ -79,7 +79,7 @@ impl Journal for Postgres {
     ) -> Result<Page, StoreError> {
         let aggregates: Vec<_> = aggregates.iter().map(String::as_bytes).collect();
         let (from, limit) = (bigint(after.get()), limit.min(PAGE_LENGTH));
-        let horizon = from.saturating_add(SCAN);
+        let horizon = from.saturating_add(POSITIONS_PER_READ);
         let params: Params = &[&from, &horizon, &aggregates, &bigint(limit), &PAGE_BYTES];
 
         let (mut commits, mut bytes, mut end) = (Vec::new(), 0, after);

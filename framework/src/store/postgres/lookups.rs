@@ -15,7 +15,7 @@ use super::sql::Params;
 use crate::store::{Fetched, StoreError, StoreErrorKind, TableId};
 
 /// So many rows of the largest size still fit the server's limit of 1 GB for an answer.
-const MOST_IN_A_GROUP: usize = 128;
+const MOST_IN_GROUP: usize = 128;
 
 type RowResult = Result<Option<Fetched>, StoreError>;
 type RowLookup = (Vec<u8>, oneshot::Sender<RowResult>);
@@ -45,7 +45,7 @@ impl Lookups {
             let Err(refused) = group.try_send(lookup) else { return };
             lookup = refused.into_inner();
         }
-        let (group, others) = mpsc::channel(MOST_IN_A_GROUP - 1);
+        let (group, others) = mpsc::channel(MOST_IN_GROUP - 1);
         groups.insert(table, group);
         tokio::spawn(serve(self.pool.clone(), table, lookup, others));
     }
@@ -60,7 +60,7 @@ async fn serve(
     let connection = pool.borrow().await;
     others.close();
     let mut lookups = vec![first];
-    while others.recv_many(&mut lookups, MOST_IN_A_GROUP).await > 0 {}
+    while others.recv_many(&mut lookups, MOST_IN_GROUP).await > 0 {}
 
     let (keys, replies): (Vec<_>, Vec<_>) = lookups.into_iter().unzip();
     let params: Params = &[&bigint(table.0), &keys];

@@ -12,10 +12,10 @@ use crate::domain::{EntityKey, Position};
 use crate::store::{StoreError, StoreErrorKind};
 
 /// The entities in one statement, which share its commits and bytes equally.
-const ENTITIES: usize = 128;
-const COMMITS: usize = 4096;
+const ENTITIES_PER_STATEMENT: usize = 128;
+const COMMITS_PER_STATEMENT: usize = 4096;
 /// The server deletes a large body piece by piece.
-const BYTES: usize = 16 * 1024 * 1024;
+const BYTES_PER_STATEMENT: usize = 16 * 1024 * 1024;
 
 const MAY_DELETE: &str = "
     select has_table_privilege('{schema}.commits', 'delete'), '{schema}', current_user::text";
@@ -57,10 +57,10 @@ pub(super) async fn purge(
     tombstones: &[(EntityKey, Position)],
 ) -> Result<(), StoreError> {
     check_privilege(pool).await?;
-    for some in tombstones.chunks(ENTITIES) {
+    for some in tombstones.chunks(ENTITIES_PER_STATEMENT) {
         check_tombstones(pool, some).await?;
     }
-    for some in tombstones.chunks(ENTITIES) {
+    for some in tombstones.chunks(ENTITIES_PER_STATEMENT) {
         let mut left = some.to_vec();
         while !left.is_empty() {
             left = delete_batch(pool, &left).await?;
@@ -101,7 +101,8 @@ async fn delete_batch(
     below: &[(EntityKey, Position)],
 ) -> Result<Vec<(EntityKey, Position)>, StoreError> {
     let (aggregates, ids, positions) = columns(below);
-    let (commits, bytes) = (bigint(COMMITS / below.len()), bigint(BYTES / below.len()));
+    let (commits, bytes) =
+        (bigint(COMMITS_PER_STATEMENT / below.len()), bigint(BYTES_PER_STATEMENT / below.len()));
     let params: Params = &[&aggregates, &ids, &positions, &commits, &bytes];
     let rows = pool.query(DELETE, params).await?;
     let left = rows.iter().map(|row| {

@@ -32,7 +32,7 @@ pub(super) const POLL: Duration = Duration::from_secs(1);
 const POLL_WITHOUT_LISTENING: Duration = Duration::from_millis(100);
 
 /// The pause after an announcement, in which a busy node's next writes gather.
-const GATHER: Duration = Duration::from_millis(2);
+const PAUSE: Duration = Duration::from_millis(2);
 
 const ANNOUNCE: &str = "
     select pg_notify($1, payload)
@@ -189,7 +189,7 @@ impl Signals {
             let payloads: Vec<_> = tables.chain(end).chain(requests).collect();
             if !payloads.is_empty() {
                 to.query(ANNOUNCE, &[&channel, &payloads]).await?;
-                sleep(GATHER).await;
+                sleep(PAUSE).await;
             }
         }
     }

@@ -9,7 +9,7 @@ use super::error::column;
 use super::pool::Pool;
 use crate::store::StoreError;
 
-const RETRY: Duration = Duration::from_secs(30);
+const RETRY_AFTER: Duration = Duration::from_secs(30);
 
 /// Deletes a batch from a key on, and gives the last key that it met. Going on from there spares
 /// the next batch a walk over the dead.
@@ -34,7 +34,7 @@ pub(super) async fn sweep(pool: Pool, removals: Arc<Notify>) {
             Ok(()) => removals.notified().await,
             Err(error) => {
                 tracing::debug!(%error, "a removed view's rows will be deleted later");
-                tokio::time::sleep(RETRY).await;
+                tokio::time::sleep(RETRY_AFTER).await;
             }
         }
     }

@@ -14,7 +14,7 @@ use super::error::{column, damaged, only};
 use super::pool::Pool;
 use crate::store::{StoreError, Swap, Vault, VaultChange, VaultName, VaultPage};
 
-const PAGE: usize = 2048;
+const PAGE_LENGTH: usize = 2048;
 /// The most names in one statement that reads or adds.
 const MOST_NAMES: usize = 16_384;
 /// The same for any other, whose plan may compare each name with all.
@@ -154,10 +154,11 @@ impl Vault for PostgresVault {
         if !self.exists().await? {
             return Ok(VaultPage::new(Vec::new(), None));
         }
-        let rows = self.pool.query(LIST, &[&page.unwrap_or_default(), &(PAGE as i64)]).await?;
+        let rows =
+            self.pool.query(LIST, &[&page.unwrap_or_default(), &(PAGE_LENGTH as i64)]).await?;
         let records = rows.iter().map(|row| Ok((name(row)?, column(row, 1)?)));
         let records: Vec<_> = records.collect::<Result<_, StoreError>>()?;
-        let next = records.get(PAGE - 1).map(|(name, _)| name.to_vec());
+        let next = records.get(PAGE_LENGTH - 1).map(|(name, _)| name.to_vec());
         Ok(VaultPage::new(records, next))
     }
 }

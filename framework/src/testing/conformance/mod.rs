@@ -33,7 +33,7 @@ macro_rules! check {
     ($fresh:ident: $($check:ident),+ $(,)?) => {$({
         let (here, there) = $fresh().await;
         let checked = Box::pin($check(&here, &there));
-        if tokio::time::timeout(super::PATIENCE * 6, checked).await.is_err() {
+        if tokio::time::timeout(super::TIME_LIMIT * 6, checked).await.is_err() {
             panic!("no call may hang, but one did in `{}`", stringify!($check));
         }
         here.close().await;
@@ -69,7 +69,7 @@ use crate::domain::{EntityKey, limits};
 use crate::store::{StoreError, StoreErrorKind};
 
 /// Far longer than any one call should take, even on a busy machine.
-const PATIENCE: Duration = Duration::from_secs(20);
+const TIME_LIMIT: Duration = Duration::from_secs(20);
 
 /// More than any store can mean by "a few megabytes".
 const TOO_MANY_BYTES: usize = 20 * 1024 * 1024;
@@ -101,7 +101,7 @@ async fn assert_woken(promise: &str, wait: impl Future, change: impl Future) {
         tokio::time::sleep(Duration::from_millis(20)).await;
         change.await;
     };
-    let (woken, ()) = tokio::join!(tokio::time::timeout(PATIENCE, wait), later);
+    let (woken, ()) = tokio::join!(tokio::time::timeout(TIME_LIMIT, wait), later);
     assert!(woken.is_ok(), "{promise}");
 }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::journal::account;
 use super::journal_model::{JournalModel, commit, small, tombstone};
-use super::{Healthy, PATIENCE, assert_closed, awkward_entities, noise};
+use super::{Healthy, TIME_LIMIT, assert_closed, awkward_entities, noise};
 use crate::domain::{EntityKey, Position, Timestamp};
 use crate::store::{Append, Commit, Load, Store};
 
@@ -260,7 +260,7 @@ async fn removes_snapshots(here: &Store, there: &Store) {
                 tokio::time::sleep(Duration::from_millis(10)).await;
             }
         };
-        let is_right = tokio::time::timeout(PATIENCE, shows).await.is_ok();
+        let is_right = tokio::time::timeout(TIME_LIMIT, shows).await.is_ok();
         assert!(is_right, "`remove` must take the named snapshots and no others, but see {entity}");
     }
 }

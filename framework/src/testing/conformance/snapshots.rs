@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Healthy, PATIENCE, assert_closed, awkward_entities, noise};
+use super::{Healthy, TIME_LIMIT, assert_closed, awkward_entities, noise};
 use crate::domain::{EntityKey, limits};
 use crate::store::Store;
 
@@ -52,6 +52,6 @@ async fn assert_loads(store: &Store, entity: &EntityKey, snapshot: &[u8]) {
             tokio::time::sleep(Duration::from_millis(10)).await;
         }
     };
-    let loaded = tokio::time::timeout(PATIENCE, shows_up).await.is_ok();
+    let loaded = tokio::time::timeout(TIME_LIMIT, shows_up).await.is_ok();
     assert!(loaded, "{entity} must load the {} bytes that were saved last", snapshot.len());
 }

@@ -23,11 +23,11 @@ use crate::view::question::{AnswerValue, Dependencies, Question, hash_of};
 use crate::view::reader::Freshness;
 
 /// How many rows are read at once.
-const STRIDE: usize = 1024;
+const ROWS_AT_ONCE: usize = 1024;
 /// With more rows than this to read, or after waiting this long for some, every watch of an index
 /// reads for itself.
 const MOST_UNPLACED: usize = 65_536;
-const PATIENCE: Duration = Duration::from_secs(1);
+const MATCH_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub(super) struct Matcher {
     state: Arc<MatcherState>,
@@ -124,9 +124,9 @@ impl MatcherState {
             self.has_unplaced.notified().await;
             let unplaced = std::mem::take(&mut *self.unplaced.lock());
             let (keys, positions): (Vec<_>, Vec<_>) = unplaced.into_iter().unzip();
-            for (keys, touched) in keys.chunks(STRIDE).zip(positions.chunks(STRIDE)) {
+            for (keys, touched) in keys.chunks(ROWS_AT_ONCE).zip(positions.chunks(ROWS_AT_ONCE)) {
                 let matched = guarded_async("a watch", self.match_places(keys, touched));
-                if !matches!(timeout(PATIENCE, matched).await, Ok(Ok(Ok(())))) {
+                if !matches!(timeout(MATCH_TIMEOUT, matched).await, Ok(Ok(Ok(())))) {
                     let last = positions.iter().copied().max().unwrap_or_default();
                     self.interests.lock().touch_indexes(last);
                     break;

@@ -165,8 +165,8 @@ async fn call(app: App, tally: Arc<Tally>) {
         },
         1..=10 => count_of(async { deposit.enqueue()?.await }.await),
         11..=20 => {
-            let patience = TIMEOUT.mul_f64(fastrand::f64());
-            timeout(patience, deposit).await.map_or(&tally.cancelled, count_of)
+            let time_limit = TIMEOUT.mul_f64(fastrand::f64());
+            timeout(time_limit, deposit).await.map_or(&tally.cancelled, count_of)
         }
         _ => count_of(deposit.await),
     };

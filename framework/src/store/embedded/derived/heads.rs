@@ -17,7 +17,7 @@ use crate::store::{Head, StoreError};
 /// A waypoint is left after this many bytes of an entity's records, which bounds a walk back.
 pub const WAYPOINT_EVERY: u64 = 32 * 1024;
 /// No living entity has this span.
-const PURGED: u64 = WAYPOINT_EVERY;
+const PURGED_SPAN: u64 = WAYPOINT_EVERY;
 
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub struct StoredHead {
@@ -25,7 +25,7 @@ pub struct StoredHead {
     pub position: Position,
     /// Once the entity is purged, the position of that purge's record.
     pub(super) last_waypoint: Position,
-    /// The bytes of its records since that waypoint, or else [`PURGED`].
+    /// The bytes of its records since that waypoint, or else [`PURGED_SPAN`].
     pub(super) span: u64,
 }
 
@@ -36,16 +36,16 @@ impl StoredHead {
 
     /// Where the purge is that has left the entity only its last commit.
     pub fn purged_at(self) -> Option<Position> {
-        (self.span == PURGED).then_some(self.last_waypoint)
+        (self.span == PURGED_SPAN).then_some(self.last_waypoint)
     }
 
     /// The same head after the purge at `position`. The first purge is the one that counts.
     pub fn purged(self, position: Position) -> Self {
-        Self { last_waypoint: self.purged_at().unwrap_or(position), span: PURGED, ..self }
+        Self { last_waypoint: self.purged_at().unwrap_or(position), span: PURGED_SPAN, ..self }
     }
 
     pub fn has_waypoints(self) -> bool {
-        self.span != PURGED && self.last_waypoint > Position::START
+        self.span != PURGED_SPAN && self.last_waypoint > Position::START
     }
 }
 

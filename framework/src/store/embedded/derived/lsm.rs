@@ -33,7 +33,7 @@ use crate::store::embedded::engine::{has_intact_version, io_error, remove_tree};
 use crate::store::embedded::errors::{closed, damaged};
 use crate::store::embedded::keys;
 
-const CACHE: u64 = 32 * 1024 * 1024;
+const CACHE_BYTES: u64 = 32 * 1024 * 1024;
 const MOST_OPEN_TABLES: usize = 64;
 const TABLE_SIZE: u64 = 16 * 1024 * 1024;
 /// How many batches are merged at once.
@@ -73,7 +73,7 @@ impl LsmEngine {
         }
         let (next, filters) = (SequenceNumberCounter::default(), Arc::<Filters>::default());
         let config = Config::new(&path, next.clone(), SequenceNumberCounter::default())
-            .use_cache(Arc::new(Cache::with_capacity_bytes(CACHE)))
+            .use_cache(Arc::new(Cache::with_capacity_bytes(CACHE_BYTES)))
             .use_descriptor_table(Some(Arc::new(DescriptorTable::new(MOST_OPEN_TABLES))))
             .filter_block_partitioning_policy(PinningPolicy::all(true))
             .index_block_partitioning_policy(PinningPolicy::all(true))

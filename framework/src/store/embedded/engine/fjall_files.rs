@@ -24,9 +24,9 @@ use crate::store::StoreError;
 use crate::store::embedded::errors::damaged;
 use crate::store::framing::{add_checksum, strip_checksum};
 
-const START: usize = 13;
+const START_MARKER_BYTES: usize = 13;
 const ITEM_HEADER: usize = 21;
-const END: usize = 13;
+const END_MARKER_BYTES: usize = 13;
 /// Far above the seam's limit, and low enough that a damaged length costs nothing.
 const LONGEST_VALUE: usize = 1024 * 1024;
 /// fjall syncs a journal, and begins the next, only past this length.
@@ -146,13 +146,12 @@ fn intact_writes(file: &Path) -> io::Result<(u64, Option<u64>)> {
 /// Reads a write into `bytes`, and gives its number if it is intact.
 fn next_write(journal: &mut impl Read, bytes: &mut Vec<u8>) -> io::Result<Option<u64>> {
     bytes.clear();
-    journal.take((START + ITEM_HEADER) as u64).read_to_end(bytes)?;
+    journal.take((START_MARKER_BYTES + ITEM_HEADER) as u64).read_to_end(bytes)?;
     let Some((number, body)) = header(bytes) else { return Ok(None) };
-    journal.take((body + END) as u64).read_to_end(bytes)?;
-    let is_intact =
-        bytes[START..].split_at_checked(ITEM_HEADER + body).is_some_and(|(item, end)| {
-            end == [&[3], &xxh3_64(item).to_le_bytes()[..], b"FJL\x03"].concat()
-        });
+    journal.take((body + END_MARKER_BYTES) as u64).read_to_end(bytes)?;
+    let is_intact = bytes[START_MARKER_BYTES..].split_at_checked(ITEM_HEADER + body).is_some_and(
+        |(item, end)| end == [&[3], &xxh3_64(item).to_le_bytes()[..], b"FJL\x03"].concat(),
+    );
     Ok(is_intact.then_some(number))
 }
 

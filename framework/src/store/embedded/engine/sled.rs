@@ -30,7 +30,7 @@ use crate::store::embedded::errors::damaged;
 use crate::store::framing::{add_checksum, strip_checksum};
 
 const DATA: &str = "db";
-const CACHE: u64 = 8 * 1024 * 1024;
+const CACHE_BYTES: u64 = 8 * 1024 * 1024;
 const MOST_UNSYNCED: usize = SEGMENT / 4;
 /// Even a small write can make sled write its whole page again.
 const LEAST_WRITE: usize = 4096;
@@ -51,7 +51,7 @@ impl Sled {
         let config = sled::Config::new()
             .path(path)
             .segment_size(SEGMENT)
-            .cache_capacity(CACHE)
+            .cache_capacity(CACHE_BYTES)
             .flush_every_ms(None);
         // sled's own threads can hold its lock for a moment after it is dropped.
         let held = |error: &sled::Error| error.to_string().contains("could not acquire lock");

@@ -24,9 +24,9 @@ use crate::store::embedded::errors::damaged;
 use crate::store::error::StoreError;
 use crate::store::framing::{add_checksum, encode_record_into, strip_checksum};
 
-const HEADER: usize = 30;
+const HEADER_BYTES: usize = 30;
 /// The bytes of records in a full chunk.
-pub const CAPACITY: usize = Chunk::LARGEST - HEADER;
+pub const CAPACITY: usize = Chunk::LARGEST - HEADER_BYTES;
 const NO_RECORD: u16 = u16::MAX;
 const HAS_HOLES: u16 = 0x8000;
 /// What `NO_RECORD` is in a chunk with holes.
@@ -136,7 +136,7 @@ impl Chunk {
     }
 
     fn bytes(&self) -> &[u8] {
-        &self.encoded[HEADER..]
+        &self.encoded[HEADER_BYTES..]
     }
 
     fn pieces(&self) -> impl Iterator<Item = (usize, &[u8])> {
@@ -178,7 +178,7 @@ impl Chunk {
         }
         let first = self.first_record.map_or(NO_RECORD_WITH_HOLES, |first| first as u16 & 0xfff);
         let first = (first | HAS_HOLES).to_le_bytes();
-        let encoded = add_checksum(&[&self.encoded[4..HEADER - 2], &first, &pieces]);
+        let encoded = add_checksum(&[&self.encoded[4..HEADER_BYTES - 2], &first, &pieces]);
         Some((Self { has_holes: true, encoded, ..self }, true))
     }
 

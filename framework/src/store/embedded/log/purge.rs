@@ -15,7 +15,7 @@ use crate::store::embedded::derived::{Derived, HeadChanges};
 use crate::store::framing::encode_record;
 
 /// Garbage that no segment holds is counted, and rewritten, by runs of this many chunks.
-const RUN: u64 = 256;
+const CHUNKS_PER_RUN: u64 = 256;
 
 /// A purge whose tombstones have been checked.
 pub struct Purge {
@@ -42,7 +42,8 @@ pub fn measure(
     {
         let ((last, _), unsealed) = (locate(next), db.first_unsealed());
         let segment = db.segments.as_ref().and_then(|segments| segments.around(last));
-        let first = segment.map_or((last - last % RUN).max(unsealed), |chunks| chunks.start);
+        let first =
+            segment.map_or((last - last % CHUNKS_PER_RUN).max(unsealed), |chunks| chunks.start);
         let extent = garbage.entry(first).or_insert(GarbageExtent { first, last, bytes: 0 });
         (extent.last, extent.bytes) = (extent.last.max(last), extent.bytes + record.size as u64);
         next = record.link.previous;

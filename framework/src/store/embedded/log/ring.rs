@@ -27,8 +27,8 @@ use crate::store::framing::{
 use crate::store::{StoreError, StoreErrorKind};
 
 const FILE: &str = "ring";
-const SIZE: usize = 1024 * 1024;
-const PAGE: usize = 4096;
+const RING_BYTES: usize = 1024 * 1024;
+const DISK_PAGE: usize = 4096;
 const FRAME_HEADER: usize = 16;
 /// The lap's key in the engine. It sorts after the chunks, or each of fjall's tables would span
 /// the whole log.
@@ -59,7 +59,7 @@ impl Ring {
         let path = files.path(FILE);
         let failed = |error| io_error(&path, error);
         let file = files.open(FILE, true).map_err(failed)?;
-        let mut bytes = vec![0; file.size().map_err(failed)?.min(SIZE as u64) as usize];
+        let mut bytes = vec![0; file.size().map_err(failed)?.min(RING_BYTES as u64) as usize];
         file.read_at(0, &mut bytes).map_err(failed)?;
 
         if let Some(framed) = engine.get(LAP)? {
@@ -67,14 +67,15 @@ impl Ring {
                 .ok_or_else(|| damaged(format_args!("the lap of {} is damaged", path.display())))?;
             let (frames, end) = frames_of(&bytes, lap);
             // Frames are synced one at a time, so only the last can be torn.
-            let mut later = (end..SIZE).step_by(PAGE).filter_map(|at| frame_at(&bytes, at, lap));
-            if !accepts_loss && (bytes.len() < SIZE || later.next().is_some()) {
+            let mut later =
+                (end..RING_BYTES).step_by(DISK_PAGE).filter_map(|at| frame_at(&bytes, at, lap));
+            if !accepts_loss && (bytes.len() < RING_BYTES || later.next().is_some()) {
                 return Err(refusal(&path, end as u64, Database::Log));
             }
             frames.into_iter().try_for_each(|writes| replay(writes, engine))?;
         }
 
-        file.write_at(bytes.len() as u64, &vec![0; SIZE - bytes.len()]).map_err(failed)?;
+        file.write_at(bytes.len() as u64, &vec![0; RING_BYTES - bytes.len()]).map_err(failed)?;
         file.sync().and_then(|()| files.sync()).map_err(failed)?;
         let writes = Vec::new();
         let mut ring =
@@ -87,7 +88,7 @@ impl Ring {
     pub fn put(&mut self, key: &[u8], value: &[u8]) {
         if !self.is_lap_over {
             encode_record_into(&(Bytes::new(key), Bytes::new(value)), &mut self.writes);
-            self.is_lap_over = self.offset + FRAME_HEADER + self.writes.len() > SIZE;
+            self.is_lap_over = self.offset + FRAME_HEADER + self.writes.len() > RING_BYTES;
         }
     }
 
@@ -126,7 +127,7 @@ impl Ring {
         let framed = add_checksum(&[&stamp(self.lap, self.offset), &self.writes]);
         let mut frame = [&(framed.len() as u32).to_le_bytes()[..], &framed].concat();
         // A part of a page would have to be read first, if the system no longer has it.
-        frame.resize(frame.len().next_multiple_of(PAGE), 0);
+        frame.resize(frame.len().next_multiple_of(DISK_PAGE), 0);
         self.file.write_at(self.offset as u64, &frame)?;
         self.file.sync()?;
         self.offset += frame.len();
@@ -161,7 +162,7 @@ fn frame_at(ring: &[u8], offset: usize, lap: u64) -> Option<&[u8]> {
 fn frames_of(ring: &[u8], lap: u64) -> (Vec<&[u8]>, usize) {
     let (mut frames, mut end) = (Vec::new(), 0);
     while let Some(writes) = frame_at(ring, end, lap) {
-        end += (FRAME_HEADER + writes.len()).next_multiple_of(PAGE);
+        end += (FRAME_HEADER + writes.len()).next_multiple_of(DISK_PAGE);
         frames.push(writes);
     }
     (frames, end)

@@ -22,13 +22,13 @@ use crate::store::StoreError;
 use crate::store::embedded::engine::{File, Files, SEGMENT_SUFFIX, io_error};
 
 const DRAFT: &str = "segment.draft";
-const ENTRY: usize = 10;
+const ENTRY_BYTES: usize = 10;
 const MOST_OPEN: usize = 64;
 /// The cache takes 5 MB, and has the entries of up to 2 GiB of chunks.
 const ENTRIES_PER_PAGE: u64 = 256;
-const MOST_PAGES: usize = 2048;
+const MOST_CACHED_PAGES: usize = 2048;
 /// A draft is written in pieces of this size.
-const PIECE: usize = 256 * 1024;
+const WRITE_BYTES: usize = 256 * 1024;
 
 pub struct Segments {
     files: Arc<dyn Files>,
@@ -46,7 +46,7 @@ pub struct Segments {
 #[derive(Default)]
 struct EntryPage {
     chunks: Range<u64>,
-    entries: Vec<[u8; ENTRY]>,
+    entries: Vec<[u8; ENTRY_BYTES]>,
 }
 
 struct Segment {
@@ -87,7 +87,7 @@ impl Segments {
         // A killed process may have left a name that is only in the system's cache.
         files.sync().map_err(failed)?;
         let open = std::array::from_fn(|_| Mutex::default());
-        let pages = (0..MOST_PAGES).map(|_| Mutex::default()).collect();
+        let pages = (0..MOST_CACHED_PAGES).map(|_| Mutex::default()).collect();
         Ok(Self {
             files,
             log,
@@ -151,22 +151,22 @@ impl Segments {
             return Ok(segment);
         }
         let file = self.files.open(&name(chunks), false)?;
-        let entries = (chunks.end - chunks.start).saturating_mul(ENTRY as u64);
+        let entries = (chunks.end - chunks.start).saturating_mul(ENTRY_BYTES as u64);
         let entries_at = file.size()?.checked_sub(entries).ok_or(io::ErrorKind::UnexpectedEof)?;
         let segment = Arc::new(Segment { chunks: chunks.clone(), file, entries_at });
         *self.open[place].lock() = Some(segment.clone());
         Ok(segment)
     }
 
-    fn entry(&self, segment: &Segment, number: u64) -> io::Result<[u8; ENTRY]> {
+    fn entry(&self, segment: &Segment, number: u64) -> io::Result<[u8; ENTRY_BYTES]> {
         let (Range { start, end }, page_number) =
             (segment.chunks.clone(), number / ENTRIES_PER_PAGE);
-        let mut page = self.pages[page_number as usize % MOST_PAGES].lock();
+        let mut page = self.pages[page_number as usize % MOST_CACHED_PAGES].lock();
         if !page.chunks.contains(&number) {
             let first = page_number * ENTRIES_PER_PAGE;
             let chunks = first.max(start)..end.min(first + ENTRIES_PER_PAGE);
-            let mut entries = vec![[0; ENTRY]; (chunks.end - chunks.start) as usize];
-            let at = segment.entries_at + (chunks.start - start) * ENTRY as u64;
+            let mut entries = vec![[0; ENTRY_BYTES]; (chunks.end - chunks.start) as usize];
+            let at = segment.entries_at + (chunks.start - start) * ENTRY_BYTES as u64;
             segment.file.read_at(at, entries.as_flattened_mut())?;
             *page = EntryPage { chunks, entries };
         }
@@ -244,7 +244,7 @@ impl Segments {
             entries.extend((chunk.encoded().len() as u16).to_le_bytes());
             entries.extend(self.check(&chunk));
             piece.extend_from_slice(chunk.encoded());
-            if piece.len() >= PIECE {
+            if piece.len() >= WRITE_BYTES {
                 file.write_at(written as u64, &piece).map_err(failed)?;
                 written += piece.len();
                 piece.clear();

@@ -20,9 +20,9 @@ pub const FILE: &str = "vault.index";
 const DRAFT: &str = "vault.index.draft";
 /// One sector, which a disk seldom tears.
 const BUCKET: usize = 512;
-const CAPACITY: usize = BUCKET / 8 - 1;
+const ENTRIES_PER_BUCKET: usize = BUCKET / 8 - 1;
 /// With no more than this on average, hardly any index has a bucket that overflows.
-const LOAD: u32 = 24;
+const MEAN_ENTRIES_PER_BUCKET: u32 = 24;
 /// So many buckets make a page, and are written together.
 const PAGE_BUCKETS: u64 = 8;
 const BUCKETS_START: u64 = PAGE_BUCKETS * BUCKET as u64;
@@ -44,7 +44,7 @@ pub struct SlotIndex {
 
 /// How many buckets an index of so many slots has at least.
 fn buckets_for(slots: u32) -> u64 {
-    u64::from(slots.div_ceil(LOAD)).next_power_of_two().max(PAGE_BUCKETS)
+    u64::from(slots.div_ceil(MEAN_ENTRIES_PER_BUCKET)).next_power_of_two().max(PAGE_BUCKETS)
 }
 
 /// The most room that indexing so many slots can take.
@@ -163,7 +163,7 @@ impl SlotIndex {
             for &entry in run {
                 change(&mut buckets[(self.home(entry.hash) - first) as usize], entry);
             }
-            if buckets.iter().any(|bucket| bucket.len() > CAPACITY) {
+            if buckets.iter().any(|bucket| bucket.len() > ENTRIES_PER_BUCKET) {
                 return Ok(false);
             }
             buckets

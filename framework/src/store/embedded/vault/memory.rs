@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 
 use crate::store::{Journal, StoreError, Swap, Vault, VaultChange, VaultName, VaultPage};
 
-const PAGE: usize = 1024;
+const PAGE_LENGTH: usize = 1024;
 
 pub struct MemoryVault {
     records: Mutex<BTreeMap<VaultName, Vec<u8>>>,
@@ -53,9 +53,9 @@ impl Vault for MemoryVault {
         let start =
             page.and_then(|last| VaultName::try_from(last).ok()).map_or(Unbounded, Excluded);
         let all = self.records.lock();
-        let later = all.range((start, Unbounded)).take(PAGE);
+        let later = all.range((start, Unbounded)).take(PAGE_LENGTH);
         let records: Vec<_> = later.map(|(name, value)| (*name, value.clone())).collect();
-        let next = records.get(PAGE - 1).map(|(name, _)| name.to_vec());
+        let next = records.get(PAGE_LENGTH - 1).map(|(name, _)| name.to_vec());
         Ok(VaultPage::new(records, next))
     }
 }

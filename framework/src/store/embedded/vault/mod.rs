@@ -147,8 +147,8 @@ impl Worker {
     }
 
     fn next_call(&mut self, calls: &Receiver<VaultCall>) -> Option<VaultCall> {
-        let patience = self.count_at.and_then(|at| at.checked_duration_since(Instant::now()));
-        if let Some(call) = patience.and_then(|patience| calls.recv_timeout(patience).ok()) {
+        let time_limit = self.count_at.and_then(|at| at.checked_duration_since(Instant::now()));
+        if let Some(call) = time_limit.and_then(|time_limit| calls.recv_timeout(time_limit).ok()) {
             return Some(call);
         }
         if let (Some(_), Ok(Some(records))) = (self.count_at.take(), &mut self.records) {

@@ -25,10 +25,10 @@ use crate::store::{StoreError, VaultChange, VaultName};
 pub const FILE: &str = VAULT_PREFIX;
 const DRAFT: &str = "vault.draft";
 pub const SLOT: usize = 128;
-const HEADER: usize = 20;
+const HEADER_BYTES: usize = 20;
 /// Each header has a page of its own.
-const PAGE: usize = 4096;
-const REDO_START: u64 = 2 * PAGE as u64;
+const DISK_PAGE: usize = 4096;
+const REDO_START: u64 = 2 * DISK_PAGE as u64;
 const REDO_SLOTS: usize = 512;
 const SLOTS_START: u64 = REDO_START + (REDO_SLOTS * SLOT) as u64;
 /// The file grows by zeros ahead of its slots, because a sync that extends it takes twice as long.
@@ -80,7 +80,7 @@ impl VaultHeader {
     }
 
     pub fn decode(bytes: &[u8]) -> Option<Self> {
-        let (id, rest) = strip_checksum(bytes.get(..HEADER)?)?.split_first_chunk()?;
+        let (id, rest) = strip_checksum(bytes.get(..HEADER_BYTES)?)?.split_first_chunk()?;
         let (slots, removals) = rest.split_first_chunk()?;
         let [slots, removals] = [*slots, removals.try_into().ok()?].map(u32::from_le_bytes);
         Some(Self { id: u64::from_le_bytes(*id), slots, removals })
@@ -115,7 +115,7 @@ impl Slots {
     pub fn create(files: &dyn Files) -> Result<(), StoreError> {
         let id = getrandom::u64().map_err(|why| Unavailable.because(why))?;
         let mut page = VaultHeader { id, slots: 0, removals: 0 }.encode();
-        page.resize(PAGE, 0);
+        page.resize(DISK_PAGE, 0);
         let mut bytes = page.repeat(2);
         bytes.resize(SLOTS_START as usize, 0);
         let make = || {
@@ -137,7 +137,8 @@ impl Slots {
         let size = size.map_err(failed)?;
         let mut start = vec![0; SLOTS_START as usize];
         file.read_at(0, &mut start).map_err(|error| read_error(&path, size, error))?;
-        let headers = (0..2).filter_map(|at| Some((VaultHeader::decode(&start[at * PAGE..])?, at)));
+        let headers =
+            (0..2).filter_map(|at| Some((VaultHeader::decode(&start[at * DISK_PAGE..])?, at)));
         let (header, at) = headers.max().ok_or_else(|| damage(&path, 0))?;
         if size < offset(header.slots) {
             return Err(damage(&path, size));
@@ -218,7 +219,7 @@ impl Slots {
         let (start, mut bytes) = (offset(self.header.slots), encode_all(new));
         let end = start + bytes.len() as u64;
         if end > self.size {
-            self.size = (end + end.min(MOST_GROWTH)).next_multiple_of(PAGE as u64);
+            self.size = (end + end.min(MOST_GROWTH)).next_multiple_of(DISK_PAGE as u64);
             bytes.resize((self.size - start) as usize, 0);
         }
         self.write(|slots| {
@@ -270,7 +271,7 @@ impl Slots {
 
     fn write_header(&mut self) -> io::Result<()> {
         (self.is_header_unsynced, self.has_uncounted) = (true, false);
-        self.file.write_at((self.spare_header * PAGE) as u64, &self.header.encode())
+        self.file.write_at((self.spare_header * DISK_PAGE) as u64, &self.header.encode())
     }
 
     fn sync(&mut self) -> io::Result<()> {

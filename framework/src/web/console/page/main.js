@@ -1,6 +1,6 @@
 // Addresses and polling. The fragment names the tab, as in `#history?aggregate=a&id=1`.
 
-const [POLL_MS, SILENCE_MS, PATIENCE_MS] = [1000, 4000, 60_000];
+const [POLL_MS, SILENCE_MS, TIME_LIMIT_MS] = [1000, 4000, 60_000];
 /** Wherever the host has put the page, its routes are below it. */
 const API = `${location.origin}${location.pathname.replace(/\/$/, "")}/api/`;
 /** `page` gives what an address shows: its `render`, and the routes whose answers that takes. */
@@ -35,7 +35,7 @@ function place() {
 /** Gives a `value`, or a `problem`. The `status` is there only if the app itself has answered. */
 async function ask(route, options) {
   try {
-    const response = await fetch(API + route, { signal: AbortSignal.timeout(PATIENCE_MS), ...options });
+    const response = await fetch(API + route, { signal: AbortSignal.timeout(TIME_LIMIT_MS), ...options });
     const { ok, status } = response;
     const isJson = response.headers.get("content-type")?.includes("json");
     const body = await (isJson ? response.json() : response.text());

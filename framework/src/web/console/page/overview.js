@@ -26,7 +26,7 @@ function shardTable(shards) {
   return h("div.shards", table(["Slices", "State", "Checkpoint", "Lag.number", "Pending.number"], shards.map(row)));
 }
 
-function trouble(shard) {
+function shardError(shard) {
   const { Halted: failure, Retrying: reason } = shard.state;
   if (reason !== undefined) {
     return h("div.callout.warn", h("strong", `Slices ${slicesOf(shard)} will try again`), h("p", stored(reason)));
@@ -73,7 +73,7 @@ function rebuilding(name, { progress, shards, can_cancel }, hasActions) {
       `${Math.floor(progress * 100)}%`,
       hasActions && can_cancel &&
         action("Cancel", { action: "cancel_rebuild", name }, `Throw away the new rows of ${name}? The present ones stay.`)),
-    shards.map(trouble), shardTable(shards),
+    shards.map(shardError), shardTable(shards),
   ];
 }
 
@@ -93,7 +93,7 @@ function processor(kind, status, { has_actions, now }) {
         has("Paused", "Halted", "Elsewhere") && ask("Resume"),
         kind === "view" && !rebuild &&
           action("Rebuild", { action: "start_rebuild", name }, `Fold the whole journal into new rows for ${name}?`))),
-    shards.length > 0 && !isFirstBuild && [shards.map(trouble), shardTable(shards)],
+    shards.length > 0 && !isFirstBuild && [shards.map(shardError), shardTable(shards)],
     stuckDeliveries(stuck), rebuild ? rebuilding(name, rebuild, has_actions) : last_rebuild && rebuildEnd(last_rebuild, now));
 }
 

@@ -16,7 +16,7 @@ use crate::store::embedded::engine::KeyValue;
 use crate::store::embedded::errors::damaged;
 use crate::store::framing::{decode_checksummed, encode_checksummed};
 
-const HEADER: &[u8] = b"a";
+const HEADER_KEY: &[u8] = b"a";
 const REMOVED: u32 = u32::MAX;
 
 #[derive(Default, Serialize, Deserialize)]
@@ -48,7 +48,7 @@ impl RedoHeader {
         if blocks.db.first_from(&[])?.is_none() {
             return Ok(None);
         }
-        let header = blocks.db.get(HEADER)?.and_then(|framed| decode_checksummed(&framed));
+        let header = blocks.db.get(HEADER_KEY)?.and_then(|framed| decode_checksummed(&framed));
         let mut header: Self = header.ok_or_else(|| damaged("its header is unreadable"))?;
         if let Some(hash) = header.redo.take() {
             let bytes = blocks.join((0..header.parts).map(part_key))?;
@@ -89,7 +89,7 @@ impl RedoHeader {
     /// Makes the header durable, after all that it speaks of.
     fn save(&self, blocks: &Blocks) -> Result<(), StoreError> {
         blocks.db.sync()?;
-        blocks.db.put(HEADER, &encode_checksummed(self))?;
+        blocks.db.put(HEADER_KEY, &encode_checksummed(self))?;
         blocks.db.sync()
     }
 }
