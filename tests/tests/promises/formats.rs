@@ -25,7 +25,7 @@ use evenfold_tests::stores::Engine;
 /// The format that this release writes.
 const NEWEST: u32 = 2;
 /// The last format that has been released, and whose files must stay as they are.
-const RELEASED: u32 = 1;
+const RELEASED: u32 = 2;
 
 fn path(format: u32, name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("formats/{format}/{name}"))
