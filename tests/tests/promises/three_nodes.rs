@@ -1,4 +1,5 @@
-//! Three processes hammer one account while one is killed, one is frozen, and the server fails.
+//! Three processes hammer one account while one is killed, one is frozen, and the server fails, or
+//! while they are replaced by those of another release.
 
 use std::collections::{HashMap, HashSet};
 use std::io::{BufRead, BufReader, Write};
@@ -15,6 +16,7 @@ use parking_lot::Mutex;
 
 /// Twice the lease that the nodes have.
 const FREEZE: Duration = Duration::from_secs(4);
+const HAMMER: &str = env!("CARGO_BIN_EXE_hammer");
 
 #[cfg(feature = "postgres")]
 #[tokio::test]
@@ -42,6 +44,22 @@ async fn nothing_is_lost_or_doubled_on_a_nats_cluster() {
     .await;
 }
 
+#[cfg(feature = "postgres")]
+#[tokio::test]
+#[ignore = "needs a build of the first release: .ci/soak-upgrade runs it"]
+async fn a_rolling_upgrade_and_its_rollback_lose_nothing_on_postgres() {
+    let server = evenfold_tests::postgres::Server::start();
+    upgrade_and_roll_back(server.url()).await;
+}
+
+#[cfg(feature = "nats")]
+#[tokio::test]
+#[ignore = "needs a build of the first release: .ci/soak-upgrade runs it"]
+async fn a_rolling_upgrade_and_its_rollback_lose_nothing_on_a_nats_cluster() {
+    let cluster = evenfold_tests::nats::Servers::three().await;
+    upgrade_and_roll_back(&cluster.url("bank")).await;
+}
+
 fn run(command: &mut Command) -> String {
     let output = command.stderr(Stdio::inherit()).output().unwrap();
     assert!(output.status.success(), "{command:?} failed");
@@ -56,8 +74,8 @@ struct Node {
 }
 
 impl Node {
-    fn start(url: &str, name: &'static str) -> Self {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_hammer"));
+    fn start(program: &str, url: &str, name: &'static str) -> Self {
+        let mut command = Command::new(program);
         command.args([url, name]).stdin(Stdio::piped()).stdout(Stdio::piped());
         let mut process = command.spawn().unwrap();
         let output = BufReader::new(process.stdout.take().unwrap());
@@ -111,12 +129,12 @@ async fn all_get_on(nodes: &[&Node], when: &str) {
 
 async fn hammer(url: &str, fail_server: impl AsyncFnOnce()) {
     let [killed, frozen, steady] =
-        ["killed", "frozen", "steady"].map(|name| Node::start(url, name));
+        ["killed", "frozen", "steady"].map(|name| Node::start(HAMMER, url, name));
     all_get_on(&[&killed, &frozen, &steady], "at first").await;
 
     killed.signal("KILL");
     all_get_on(&[&frozen, &steady], "after the kill").await;
-    let successor = Node::start(url, "successor");
+    let successor = Node::start(HAMMER, url, "successor");
     let living = [&frozen, &steady, &successor];
     all_get_on(&living, "with the successor").await;
 
@@ -129,13 +147,36 @@ async fn hammer(url: &str, fail_server: impl AsyncFnOnce()) {
     fail_server().await;
     all_get_on(&living, "after the server's failure").await;
 
+    stop_and_check(url, &living, &[&killed]).await;
+}
+
+/// Replaces the first release's nodes with today's, one at a time, and then two of those with old ones.
+async fn upgrade_and_roll_back(url: &str) {
+    let old = std::env::var("EVENFOLD_TEST_FIRST_HAMMER").expect("the first release's `hammer`");
+    let mut living = ["old-a", "old-b", "old-c"].map(|name| Node::start(&old, url, name));
+    all_get_on(&living.each_ref(), "at first").await;
+
+    let upgrade = ["new-a", "new-b", "new-c"].map(|name| (HAMMER, name));
+    let rollback = ["back-a", "back-b"].map(|name| (old.as_str(), name));
+    let mut replaced = Vec::new();
+    for (step, (program, name)) in upgrade.into_iter().chain(rollback).enumerate() {
+        let node = &mut living[step % 3];
+        node.signal("KILL");
+        replaced.push(std::mem::replace(node, Node::start(program, url, name)));
+        all_get_on(&living.each_ref(), &format!("with {name}")).await;
+    }
+    stop_and_check(url, &living.each_ref(), &Vec::from_iter(&replaced)).await;
+}
+
+/// The journal holds all that any node was told, and the views of the living agree with it.
+async fn stop_and_check(url: &str, living: &[&Node], killed: &[&Node]) {
     living.iter().for_each(|node| node.tell("stop"));
     for node in living {
         node.says("quiet", 1, "at the end").await;
     }
     let commits = in_time("every transfer has ended", final_journal(url)).await;
     let books = Books::of(&commits);
-    for node in living.into_iter().chain([&killed]) {
+    for node in living.iter().chain(killed) {
         books.check(node);
     }
     for node in living {
