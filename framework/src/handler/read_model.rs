@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use futures::future::BoxFuture;
 
 use super::provenance::Provenance;
 use super::{HandlerError, explain};
@@ -147,14 +148,20 @@ impl Model {
     }
 }
 
-#[async_trait]
 impl Sinks for Arc<Model> {
-    async fn open(&self, processor: Arc<Processor>, _: Slices) -> Result<Box<dyn Sink>, SinkError> {
-        let checkpoint = self.checkpoint().await.map_err(SinkError::Retry)?;
-        let mut provenance = Provenance::read(&processor.node, &self.stored_name).await?;
-        provenance.admit(&processor, checkpoint).await?;
-        let (model, checkpoints) = (self.clone(), Checkpoints::all(checkpoint));
-        Ok(Box::new(ModelSink { model, processor, checkpoints, provenance }))
+    fn open(
+        &self,
+        processor: Arc<Processor>,
+        _: Slices,
+    ) -> BoxFuture<'_, Result<Box<dyn Sink>, SinkError>> {
+        Box::pin(async move {
+            let checkpoint = self.checkpoint().await.map_err(SinkError::Retry)?;
+            let mut provenance = Provenance::read(&processor.node, &self.stored_name).await?;
+            provenance.admit(&processor, checkpoint).await?;
+            let (model, checkpoints) = (self.clone(), Checkpoints::all(checkpoint));
+            let sink = ModelSink { model, processor, checkpoints, provenance };
+            Ok(Box::new(sink) as _)
+        })
     }
 }
 
@@ -165,45 +172,49 @@ struct ModelSink {
     provenance: Provenance,
 }
 
-#[async_trait]
 impl Sink for ModelSink {
     fn checkpoints(&self) -> &Checkpoints {
         &self.checkpoints
     }
 
     /// A node of the first release may have joined since the last batch, and be the next owner.
-    async fn finish(&mut self) -> Result<(), SinkError> {
-        self.provenance.offer(&self.processor, self.checkpoints.lowest(Slices::ALL)).await
+    fn finish(&mut self) -> BoxFuture<'_, Result<(), SinkError>> {
+        Box::pin(async move {
+            self.provenance.offer(&self.processor, self.checkpoints.lowest(Slices::ALL)).await
+        })
     }
 
-    async fn take(&mut self, batch: journal::FeedBatch) -> Result<(), SinkError> {
-        self.provenance.offer(&self.processor, batch.through).await?;
-        let mut ranges = batch.ranges();
-        while let Some((entries, through)) = ranges.next() {
-            let commits = entries
-                .iter()
-                .filter_map(|entry| Recorded::select(entry.clone(), &self.processor.selection));
-            let batch = Batch {
-                after: self.checkpoints.lowest(Slices::ALL),
-                through,
-                commits: commits.collect(),
-                personal: self.model.personal.clone(),
-            };
-            let Err(error) = attempt("apply", self.model.code.apply(&batch)).await else {
-                self.checkpoints = Checkpoints::all(through);
-                continue;
-            };
-            let invalid =
-                error.downcast::<Invalid>().map_err(|error| SinkError::Retry(explain(error)))?;
-            if !ranges.halve(entries, through) {
-                return Err(match entries.first() {
-                    Some(first) => {
-                        Failure::invalid(&self.processor.name, &first.stored, &invalid).into()
-                    }
-                    None => SinkError::Retry(invalid.to_string()),
-                });
+    fn take(&mut self, batch: journal::FeedBatch) -> BoxFuture<'_, Result<(), SinkError>> {
+        Box::pin(async move {
+            self.provenance.offer(&self.processor, batch.through).await?;
+            let mut ranges = batch.ranges();
+            while let Some((entries, through)) = ranges.next() {
+                let commits = entries
+                    .iter()
+                    .filter_map(|entry| Recorded::select(entry.clone(), &self.processor.selection));
+                let batch = Batch {
+                    after: self.checkpoints.lowest(Slices::ALL),
+                    through,
+                    commits: commits.collect(),
+                    personal: self.model.personal.clone(),
+                };
+                let Err(error) = attempt("apply", self.model.code.apply(&batch)).await else {
+                    self.checkpoints = Checkpoints::all(through);
+                    continue;
+                };
+                let invalid = error
+                    .downcast::<Invalid>()
+                    .map_err(|error| SinkError::Retry(explain(error)))?;
+                if !ranges.halve(entries, through) {
+                    return Err(match entries.first() {
+                        Some(first) => {
+                            Failure::invalid(&self.processor.name, &first.stored, &invalid).into()
+                        }
+                        None => SinkError::Retry(invalid.to_string()),
+                    });
+                }
             }
-        }
-        Ok(())
+            Ok(())
+        })
     }
 }

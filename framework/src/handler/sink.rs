@@ -4,7 +4,7 @@ use std::mem::take;
 use std::sync::Arc;
 use std::time::Duration;
 
-use async_trait::async_trait;
+use futures::future::BoxFuture;
 use futures::future::join_all;
 use tokio::sync::broadcast::{self, error::TryRecvError};
 use tokio::task::{JoinError, JoinSet};
@@ -28,38 +28,39 @@ const POLL_EVERY: Duration = Duration::from_secs(1);
 /// How many marks are read or written together. Writes to a folder then share a sync.
 const MARKS_AT_ONCE: usize = 16;
 
-#[async_trait]
 impl Sinks for Arc<HandlerShared> {
-    async fn open(
+    fn open(
         &self,
         processor: Arc<Processor>,
         slices: Slices,
-    ) -> Result<Box<dyn Sink>, SinkError> {
-        let dispatcher = Dispatcher::new(self.clone(), processor);
-        // First, so that no resolution falls between the reading and the subscription.
-        let resolutions = self.resolutions.subscribe();
-        let marks = dispatcher.marks();
-        let machine = HandlerMachine::new(
-            slices,
-            self.declaration.on_failure,
-            marks.checkpoints_or(Position::START).await?,
-            marks.discards().await?,
-            marks.letters().await?,
-        );
-        let mut sink = HandlerSink {
-            machine,
-            dispatcher,
-            slices,
-            tasks: JoinSet::new(),
-            joined: None,
-            scan: None,
-            resolutions,
-            resolved: Vec::new(),
-            next_poll: None,
-            saved_at: Instant::now(),
-        };
-        sink.run_actions().await?;
-        Ok(Box::new(sink))
+    ) -> BoxFuture<'_, Result<Box<dyn Sink>, SinkError>> {
+        Box::pin(async move {
+            let dispatcher = Dispatcher::new(self.clone(), processor);
+            // First, so that no resolution falls between the reading and the subscription.
+            let resolutions = self.resolutions.subscribe();
+            let marks = dispatcher.marks();
+            let machine = HandlerMachine::new(
+                slices,
+                self.declaration.on_failure,
+                marks.checkpoints_or(Position::START).await?,
+                marks.discards().await?,
+                marks.letters().await?,
+            );
+            let mut sink = HandlerSink {
+                machine,
+                dispatcher,
+                slices,
+                tasks: JoinSet::new(),
+                joined: None,
+                scan: None,
+                resolutions,
+                resolved: Vec::new(),
+                next_poll: None,
+                saved_at: Instant::now(),
+            };
+            sink.run_actions().await?;
+            Ok(Box::new(sink) as _)
+        })
     }
 }
 
@@ -85,63 +86,70 @@ struct HandlerSink {
     saved_at: Instant,
 }
 
-#[async_trait]
 impl Sink for HandlerSink {
     fn checkpoints(&self) -> &Checkpoints {
         self.machine.checkpoints()
     }
 
-    async fn take(&mut self, batch: FeedBatch) -> Result<(), SinkError> {
-        let enqueue = |key, event: HandlerEvent| self.machine.enqueue(key, event);
-        let (through, unreadable) = self.dispatcher.route(batch, enqueue);
-        self.machine.read_through(through, unreadable);
-        self.poll().await
+    fn take(&mut self, batch: FeedBatch) -> BoxFuture<'_, Result<(), SinkError>> {
+        Box::pin(async move {
+            let enqueue = |key, event: HandlerEvent| self.machine.enqueue(key, event);
+            let (through, unreadable) = self.dispatcher.route(batch, enqueue);
+            self.machine.read_through(through, unreadable);
+            self.poll().await
+        })
     }
 
     fn has_room(&self) -> bool {
         self.machine.has_room()
     }
 
-    async fn ready(&mut self) {
-        let save = self.machine.next_checkpoint().map(|_| self.saved_at + SAVE_EVERY);
-        let wake = save.into_iter().chain(self.next_poll).min();
-        tokio::select! {
-            Some(joined) = self.tasks.join_next() => self.joined = Some(joined),
-            resolved = self.resolutions.recv() => match resolved {
-                Ok(key) => self.resolved.push(key),
-                Err(_) => self.next_poll = Some(Instant::now()),
-            },
-            () = sleep_until(wake.unwrap_or_else(|| deadline_after(Duration::MAX))) => {}
-        }
-    }
-
-    async fn poll(&mut self) -> Result<(), SinkError> {
-        while let Some(joined) = self.joined.take().or_else(|| self.tasks.try_join_next()) {
-            self.complete(joined)?;
-        }
-        self.read_letters().await?;
-        self.run_actions().await?;
-        if self.saved_at.elapsed() >= SAVE_EVERY {
-            self.save().await?;
-        }
-        self.machine.dead_end().map_or(Ok(()), |failure| Err(SinkError::Halt(failure)))
-    }
-
-    async fn finish(&mut self) -> Result<(), SinkError> {
-        self.dispatcher.stop();
-        let grace = self.dispatcher.processor.node.settings.timeout / 2;
-        let _ = timeout(grace, async {
-            while let Some(joined) = self.tasks.join_next().await {
-                // An event that was not delivered comes again when the shard does.
-                if let Ok(Completed::Delivery(key, Ok(()))) = joined {
-                    self.machine.delivered(key);
-                    let _ = self.run_actions().await;
-                }
+    fn ready(&mut self) -> BoxFuture<'_, ()> {
+        Box::pin(async move {
+            let save = self.machine.next_checkpoint().map(|_| self.saved_at + SAVE_EVERY);
+            let wake = save.into_iter().chain(self.next_poll).min();
+            tokio::select! {
+                Some(joined) = self.tasks.join_next() => self.joined = Some(joined),
+                resolved = self.resolutions.recv() => match resolved {
+                    Ok(key) => self.resolved.push(key),
+                    Err(_) => self.next_poll = Some(Instant::now()),
+                },
+                () = sleep_until(wake.unwrap_or_else(|| deadline_after(Duration::MAX))) => {}
             }
         })
-        .await;
-        self.tasks.shutdown().await;
-        self.save().await
+    }
+
+    fn poll(&mut self) -> BoxFuture<'_, Result<(), SinkError>> {
+        Box::pin(async move {
+            while let Some(joined) = self.joined.take().or_else(|| self.tasks.try_join_next()) {
+                self.complete(joined)?;
+            }
+            self.read_letters().await?;
+            self.run_actions().await?;
+            if self.saved_at.elapsed() >= SAVE_EVERY {
+                self.save().await?;
+            }
+            self.machine.dead_end().map_or(Ok(()), |failure| Err(SinkError::Halt(failure)))
+        })
+    }
+
+    fn finish(&mut self) -> BoxFuture<'_, Result<(), SinkError>> {
+        Box::pin(async move {
+            self.dispatcher.stop();
+            let grace = self.dispatcher.processor.node.settings.timeout / 2;
+            let _ = timeout(grace, async {
+                while let Some(joined) = self.tasks.join_next().await {
+                    // An event that was not delivered comes again when the shard does.
+                    if let Ok(Completed::Delivery(key, Ok(()))) = joined {
+                        self.machine.delivered(key);
+                        let _ = self.run_actions().await;
+                    }
+                }
+            })
+            .await;
+            self.tasks.shutdown().await;
+            self.save().await
+        })
     }
 }
 

@@ -1,8 +1,12 @@
 //! What a shard feeds.
+//!
+//! These traits box their futures by hand. With the lifetime bounds that `async_trait` adds, the
+//! compiler proves `Send` for the whole app again in each method, which nearly doubles the time
+//! to check this crate.
 
 use std::sync::Arc;
 
-use async_trait::async_trait;
+use futures::future::BoxFuture;
 
 use super::Processor;
 use crate::base::{Error, Failure};
@@ -41,39 +45,37 @@ impl From<Error> for SinkError {
     }
 }
 
-#[async_trait]
 pub(crate) trait Sinks: Send + Sync + 'static {
-    async fn open(
+    fn open(
         &self,
         processor: Arc<Processor>,
         slices: Slices,
-    ) -> Result<Box<dyn Sink>, SinkError>;
+    ) -> BoxFuture<'_, Result<Box<dyn Sink>, SinkError>>;
 }
 
-#[async_trait]
 pub(crate) trait Sink: Send {
     /// What it has stored. Only its own slices count.
     fn checkpoints(&self) -> &Checkpoints;
 
     /// Takes the next batch of commits, skipping what a slice has passed already.
-    async fn take(&mut self, batch: FeedBatch) -> Result<(), SinkError>;
+    fn take(&mut self, batch: FeedBatch) -> BoxFuture<'_, Result<(), SinkError>>;
 
     fn has_room(&self) -> bool {
         true
     }
 
     /// Waits until there is something to [`poll`](Self::poll). It may be cancelled.
-    async fn ready(&mut self) {
-        std::future::pending().await
+    fn ready(&mut self) -> BoxFuture<'_, ()> {
+        Box::pin(std::future::pending())
     }
 
-    async fn poll(&mut self) -> Result<(), SinkError> {
-        Ok(())
+    fn poll(&mut self) -> BoxFuture<'_, Result<(), SinkError>> {
+        Box::pin(async { Ok(()) })
     }
 
     /// Ends its work gracefully.
-    async fn finish(&mut self) -> Result<(), SinkError> {
-        Ok(())
+    fn finish(&mut self) -> BoxFuture<'_, Result<(), SinkError>> {
+        Box::pin(async { Ok(()) })
     }
 }
 

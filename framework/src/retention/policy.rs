@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use async_trait::async_trait;
+use futures::future::BoxFuture;
 use parking_lot::Mutex;
 use ractor::ActorCell;
 use serde::Serialize;
@@ -111,13 +111,19 @@ pub(super) struct RetentionShared {
     pub purging: Arc<tokio::sync::Mutex<()>>,
 }
 
-#[async_trait]
 impl Sinks for RetentionShared {
-    async fn open(&self, processor: Arc<Processor>, _: Slices) -> Result<Box<dyn Sink>, SinkError> {
-        // It stores nothing: it looks at the view first, and follows the journal from there.
-        let checkpoints = Checkpoints::all(processor.node.store.journal.end().await?);
-        let schedules = self.policies.iter().map(|_| PolicySchedule::new()).collect();
-        Ok(Box::new(RetentionSink { shared: self.clone(), processor, checkpoints, schedules }))
+    fn open(
+        &self,
+        processor: Arc<Processor>,
+        _: Slices,
+    ) -> BoxFuture<'_, Result<Box<dyn Sink>, SinkError>> {
+        Box::pin(async move {
+            // It stores nothing: it looks at the view first, and follows the journal from there.
+            let checkpoints = Checkpoints::all(processor.node.store.journal.end().await?);
+            let schedules = self.policies.iter().map(|_| PolicySchedule::new()).collect();
+            let sink = RetentionSink { shared: self.clone(), processor, checkpoints, schedules };
+            Ok(Box::new(sink) as _)
+        })
     }
 }
 
@@ -171,69 +177,77 @@ struct RetentionSink {
     schedules: Vec<PolicySchedule>,
 }
 
-#[async_trait]
 impl Sink for RetentionSink {
     fn checkpoints(&self) -> &Checkpoints {
         &self.checkpoints
     }
 
-    async fn take(&mut self, batch: FeedBatch) -> Result<(), SinkError> {
-        for entry in batch.entries.iter().filter(|entry| entry.stored.commit.closes()) {
-            for (policy, schedule) in self.shared.policies.iter().zip(&mut self.schedules) {
-                if policy.schema.name == entry.aggregate() {
-                    let due = entry.stored.commit.time + policy.after;
-                    schedule.due = Some(schedule.due.map_or(due, |other| other.min(due)));
+    fn take(&mut self, batch: FeedBatch) -> BoxFuture<'_, Result<(), SinkError>> {
+        Box::pin(async move {
+            for entry in batch.entries.iter().filter(|entry| entry.stored.commit.closes()) {
+                for (policy, schedule) in self.shared.policies.iter().zip(&mut self.schedules) {
+                    if policy.schema.name == entry.aggregate() {
+                        let due = entry.stored.commit.time + policy.after;
+                        schedule.due = Some(schedule.due.map_or(due, |other| other.min(due)));
+                    }
                 }
             }
-        }
-        self.checkpoints = Checkpoints::all(batch.through);
-        // A journal that never rests must not keep purges waiting.
-        self.poll().await
+            self.checkpoints = Checkpoints::all(batch.through);
+            // A journal that never rests must not keep purges waiting.
+            self.poll().await
+        })
     }
 
-    async fn ready(&mut self) {
-        let clock = &self.processor.node.settings.clock;
-        let waits = self.schedules.iter().map(|&PolicySchedule { due, rests_until, .. }| {
-            Box::pin(async move {
-                let Some(due) = due else { return std::future::pending().await };
-                clock.reach(due).await;
-                sleep_until(rests_until).await;
-            })
-        });
-        let waits = futures::future::select_all(waits);
-        tokio::select! {
-            _ = waits => return,
-            () = self.shared.hurry.notified() => {}
-        }
-        self.schedules.iter_mut().for_each(|schedule| schedule.rests_until = Instant::now());
-    }
-
-    async fn poll(&mut self) -> Result<(), SinkError> {
-        let (now, after) =
-            (self.processor.node.settings.clock.now(), self.checkpoints.lowest(Slices::ALL));
-        for (index, schedule) in self.schedules.iter_mut().enumerate() {
-            if schedule.due.is_none_or(|due| due > now) || Instant::now() < schedule.rests_until {
-                continue;
+    fn ready(&mut self) -> BoxFuture<'_, ()> {
+        Box::pin(async move {
+            let clock = &self.processor.node.settings.clock;
+            let waits =
+                self.schedules.iter().map(|&PolicySchedule { due, rests_until, .. }| {
+                    Box::pin(async move {
+                        let Some(due) = due else { return std::future::pending().await };
+                        clock.reach(due).await;
+                        sleep_until(rests_until).await;
+                    })
+                });
+            let waits = futures::future::select_all(waits);
+            tokio::select! {
+                _ = waits => return,
+                () = self.shared.hurry.notified() => {}
             }
-            let _purging = self.shared.purging.lock().await;
-            let batch = self.shared.purge_batch(index, &mut schedule.pass, now, after);
-            let next_due = self.processor.unless_stopping(batch).await?.unwrap_or_else(|error| {
-                (schedule.pass.next, schedule.pass.error) = (None, Some(error.to_string()));
-                None
-            });
-            if schedule.pass.next.is_none() {
-                let status = &mut self.shared.statuses.lock()[index];
-                schedule.end_pass(next_due, status);
-                if let Some(error) = &status.last_error {
-                    tracing::warn!(
-                        aggregate = status.aggregate,
-                        error,
-                        "a purge will be tried again"
-                    );
+            self.schedules.iter_mut().for_each(|schedule| schedule.rests_until = Instant::now());
+        })
+    }
+
+    fn poll(&mut self) -> BoxFuture<'_, Result<(), SinkError>> {
+        Box::pin(async move {
+            let (now, after) =
+                (self.processor.node.settings.clock.now(), self.checkpoints.lowest(Slices::ALL));
+            for (index, schedule) in self.schedules.iter_mut().enumerate() {
+                if schedule.due.is_none_or(|due| due > now) || Instant::now() < schedule.rests_until
+                {
+                    continue;
+                }
+                let _purging = self.shared.purging.lock().await;
+                let batch = self.shared.purge_batch(index, &mut schedule.pass, now, after);
+                let next_due =
+                    self.processor.unless_stopping(batch).await?.unwrap_or_else(|error| {
+                        (schedule.pass.next, schedule.pass.error) = (None, Some(error.to_string()));
+                        None
+                    });
+                if schedule.pass.next.is_none() {
+                    let status = &mut self.shared.statuses.lock()[index];
+                    schedule.end_pass(next_due, status);
+                    if let Some(error) = &status.last_error {
+                        tracing::warn!(
+                            aggregate = status.aggregate,
+                            error,
+                            "a purge will be tried again"
+                        );
+                    }
                 }
             }
-        }
-        Ok(())
+            Ok(())
+        })
     }
 }
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use async_trait::async_trait;
+use futures::future::BoxFuture;
 use parking_lot::Mutex;
 use ractor::ActorCell;
 use tokio::task::{JoinError, JoinSet};
@@ -101,18 +101,20 @@ struct Lanes {
     schedules: Schedules,
 }
 
-#[async_trait]
 impl Sinks for Lanes {
-    async fn open(
+    fn open(
         &self,
         processor: Arc<Processor>,
         slices: Slices,
-    ) -> Result<Box<dyn Sink>, SinkError> {
-        let node = processor.node.clone();
-        // A lane stores nothing: it looks at the view first, and follows the journal from there.
-        let checkpoints = Checkpoints::all(node.store.journal.end().await?);
-        let (lanes, firings) = (self.clone(), JoinSet::new());
-        Ok(Box::new(Lane { lanes, processor, node, slices, checkpoints, firings, joined: None }))
+    ) -> BoxFuture<'_, Result<Box<dyn Sink>, SinkError>> {
+        Box::pin(async move {
+            let node = processor.node.clone();
+            // A lane stores nothing: it looks at the view first, and follows the journal from there.
+            let checkpoints = Checkpoints::all(node.store.journal.end().await?);
+            let (lanes, firings) = (self.clone(), JoinSet::new());
+            let sink = Lane { lanes, processor, node, slices, checkpoints, firings, joined: None };
+            Ok(Box::new(sink) as _)
+        })
     }
 }
 
@@ -127,54 +129,68 @@ struct Lane {
     joined: Option<Result<(Firing, FireOutcome), JoinError>>,
 }
 
-#[async_trait]
 impl Sink for Lane {
     fn checkpoints(&self) -> &Checkpoints {
         &self.checkpoints
     }
 
-    async fn take(&mut self, batch: FeedBatch) -> Result<(), SinkError> {
-        for stored in batch.entries.iter().map(|entry| &entry.stored) {
-            let (entity, changes) = (&stored.entity, &stored.commit.timers);
-            if !changes.is_empty() && self.slices.contains(Slice::of(&entity.id().to_owned())) {
-                let mut schedule = self.schedule().lock();
-                for change in changes {
-                    schedule.changed(entity, &change.key, change.set.as_ref().map(|set| set.due));
+    fn take(&mut self, batch: FeedBatch) -> BoxFuture<'_, Result<(), SinkError>> {
+        Box::pin(async move {
+            for stored in batch.entries.iter().map(|entry| &entry.stored) {
+                let (entity, changes) = (&stored.entity, &stored.commit.timers);
+                if !changes.is_empty() && self.slices.contains(Slice::of(&entity.id().to_owned())) {
+                    let mut schedule = self.schedule().lock();
+                    for change in changes {
+                        schedule.changed(
+                            entity,
+                            &change.key,
+                            change.set.as_ref().map(|set| set.due),
+                        );
+                    }
                 }
             }
-        }
-        self.checkpoints = Checkpoints::all(batch.through);
-        // A journal that never rests must not keep timers waiting.
-        self.poll().await
+            self.checkpoints = Checkpoints::all(batch.through);
+            // A journal that never rests must not keep timers waiting.
+            self.poll().await
+        })
     }
 
-    async fn ready(&mut self) {
-        let (due, retry) = self.schedule().lock().wake_at();
-        tokio::select! {
-            Some(joined) = self.firings.join_next() => self.joined = Some(joined),
-            () = self.node.settings.clock.reach(due.unwrap_or_default()), if due.is_some() => {}
-            () = sleep_until(retry.unwrap_or_else(|| deadline_after(Duration::MAX))) => {}
-        }
-    }
-
-    async fn poll(&mut self) -> Result<(), SinkError> {
-        while let Some(joined) = self.joined.take().or_else(|| self.firings.try_join_next()) {
-            // A task that has died leaves its timer in flight, so the lane starts again.
-            let (firing, outcome) = joined.map_err(|error| SinkError::Retry(error.to_string()))?;
-            self.schedule().lock().completed(firing, outcome, Instant::now());
-        }
-        let now = self.node.settings.clock.now();
-        let firings = self.schedule().lock().start_firings(now, Instant::now());
-        for firing in firings {
-            self.firings.spawn(fire(self.lanes.entities.clone(), self.processor.clone(), firing));
-        }
-        let page = self.schedule().lock().next_page();
-        match page {
-            Some(from) => {
-                self.load(from).await.map_err(|error| SinkError::Retry(error.to_string()))
+    fn ready(&mut self) -> BoxFuture<'_, ()> {
+        Box::pin(async move {
+            let (due, retry) = self.schedule().lock().wake_at();
+            tokio::select! {
+                Some(joined) = self.firings.join_next() => self.joined = Some(joined),
+                () = self.node.settings.clock.reach(due.unwrap_or_default()), if due.is_some() => {}
+                () = sleep_until(retry.unwrap_or_else(|| deadline_after(Duration::MAX))) => {}
             }
-            None => Ok(()),
-        }
+        })
+    }
+
+    fn poll(&mut self) -> BoxFuture<'_, Result<(), SinkError>> {
+        Box::pin(async move {
+            while let Some(joined) = self.joined.take().or_else(|| self.firings.try_join_next()) {
+                // A task that has died leaves its timer in flight, so the lane starts again.
+                let (firing, outcome) =
+                    joined.map_err(|error| SinkError::Retry(error.to_string()))?;
+                self.schedule().lock().completed(firing, outcome, Instant::now());
+            }
+            let now = self.node.settings.clock.now();
+            let firings = self.schedule().lock().start_firings(now, Instant::now());
+            for firing in firings {
+                self.firings.spawn(fire(
+                    self.lanes.entities.clone(),
+                    self.processor.clone(),
+                    firing,
+                ));
+            }
+            let page = self.schedule().lock().next_page();
+            match page {
+                Some(from) => {
+                    self.load(from).await.map_err(|error| SinkError::Retry(error.to_string()))
+                }
+                None => Ok(()),
+            }
+        })
     }
 }
 

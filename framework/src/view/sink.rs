@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use async_trait::async_trait;
 use foldhash::HashMap;
+use futures::future::BoxFuture;
 use smallvec::SmallVec;
 
 use super::Touches;
@@ -26,28 +26,21 @@ pub(super) struct RowSinks {
     pub table: TableId,
 }
 
-#[async_trait]
 impl Sinks for RowSinks {
-    async fn open(
+    fn open(
         &self,
         processor: Arc<Processor>,
         slices: Slices,
-    ) -> Result<Box<dyn Sink>, SinkError> {
-        let (rows, fold, table) =
-            (processor.node.store.rows.clone(), self.fold.clone(), self.table);
-        let checkpoints = rows.get(table, &[]).await?.ok_or(SinkError::Stale)?.checkpoints;
-        let (slots, cache, size, touches) = Default::default();
-        Ok(Box::new(RowSink {
-            fold,
-            rows,
-            table,
-            slices,
-            checkpoints,
-            slots,
-            cache,
-            size,
-            touches,
-        }))
+    ) -> BoxFuture<'_, Result<Box<dyn Sink>, SinkError>> {
+        Box::pin(async move {
+            let (rows, fold, table) =
+                (processor.node.store.rows.clone(), self.fold.clone(), self.table);
+            let checkpoints = rows.get(table, &[]).await?.ok_or(SinkError::Stale)?.checkpoints;
+            let (slots, cache, size, touches) = Default::default();
+            let sink =
+                RowSink { fold, rows, table, slices, checkpoints, slots, cache, size, touches };
+            Ok(Box::new(sink) as _)
+        })
     }
 }
 
@@ -91,35 +84,37 @@ impl<T: Into<SinkError>> From<T> for StoreRowsError {
     }
 }
 
-#[async_trait]
 impl Sink for RowSink {
     fn checkpoints(&self) -> &Checkpoints {
         &self.checkpoints
     }
 
-    async fn take(&mut self, batch: FeedBatch) -> Result<(), SinkError> {
-        let mut ranges = batch.ranges();
-        while let Some((entries, through)) = ranges.next() {
-            let stored = self.store(entries, through).await;
-            if stored.is_err() || self.size > CACHE_BYTES / usize::from(self.fold.projection.shards)
-            {
-                (self.slots, self.cache, self.size) = Default::default();
-            }
-            match stored {
-                Ok(()) => {}
-                Err(StoreRowsError::Sink(error @ (SinkError::Stale | SinkError::Retry(_)))) => {
-                    return Err(error);
+    fn take(&mut self, batch: FeedBatch) -> BoxFuture<'_, Result<(), SinkError>> {
+        Box::pin(async move {
+            let mut ranges = batch.ranges();
+            while let Some((entries, through)) = ranges.next() {
+                let stored = self.store(entries, through).await;
+                if stored.is_err()
+                    || self.size > CACHE_BYTES / usize::from(self.fold.projection.shards)
+                {
+                    (self.slots, self.cache, self.size) = Default::default();
                 }
-                Err(error) => {
-                    if let (false, StoreRowsError::Sink(halt)) =
-                        (ranges.halve(entries, through), error)
-                    {
-                        return Err(halt);
+                match stored {
+                    Ok(()) => {}
+                    Err(StoreRowsError::Sink(error @ (SinkError::Stale | SinkError::Retry(_)))) => {
+                        return Err(error);
+                    }
+                    Err(error) => {
+                        if let (false, StoreRowsError::Sink(halt)) =
+                            (ranges.halve(entries, through), error)
+                        {
+                            return Err(halt);
+                        }
                     }
                 }
             }
-        }
-        Ok(())
+            Ok(())
+        })
     }
 }
 
