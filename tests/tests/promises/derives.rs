@@ -1,4 +1,4 @@
-//! What an attribute says is what the trait declares, and a mistake is shown where it was made.
+//! What an attribute says is what the trait declares.
 
 use std::any::type_name;
 use std::collections::{BTreeSet, HashSet};
@@ -297,14 +297,8 @@ fn the_derives_accept_a_name_as_long_as_the_stores_do() {
     struct Longest;
 
     assert_eq!(Longest.kind().name.len(), limits::NAME);
-    // The derives cannot import these, and `tests/derives` shows them refusing one more.
+    // The derives cannot import these, and `macros/tests` shows them refusing one more.
     assert_eq!((limits::TAG, limits::TAGS_PER_EVENT), (256, 64));
-}
-
-/// After changing a message, run this with `TRYBUILD=overwrite` and read the difference.
-#[test]
-fn a_mistake_is_reported_at_the_token_that_makes_it() {
-    trybuild::TestCases::new().compile_fail("tests/derives/*.rs");
 }
 
 #[tokio::test]
