@@ -297,7 +297,7 @@ fn the_derives_accept_a_name_as_long_as_the_stores_do() {
     struct Longest;
 
     assert_eq!(Longest.kind().name.len(), limits::NAME);
-    // The derives cannot import these, and `macros/tests` shows them refusing one more.
+    // The derives cannot import these, and `tests/mistakes` shows them refusing one more.
     assert_eq!((limits::TAG, limits::TAGS_PER_EVENT), (256, 64));
 }
 
